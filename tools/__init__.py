@@ -1,0 +1,1 @@
+"""Tools for maintainers. None of this is installed with pylog."""
