@@ -1,0 +1,1 @@
+"""Benchmarks of pylog against its peers, run with pytest."""

@@ -1,0 +1,79 @@
+"""The adapter for the standard library's sqlite3."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+_INSERT = "INSERT INTO log(value) VALUES (?)"
+_ROWS_PER_INSERT = 250
+_UNSYNCED_WAL_BYTES = 16 << 20
+
+
+class Sqlite:
+    """A table keyed by its row id, which is the offset plus one.
+
+    - WAL needs one fsync a commit. FULL syncs each commit, and NORMAL only checkpoints, which
+      keeps the file sound after a power cut. `unsynced="OFF"` does not.
+    - An exclusive lock saves file locks on every commit, and nearly doubles single appends.
+    - A commit writes whole pages, so the best `page_bytes` grows with the size of a commit.
+    - A long WAL means few checkpoints when unsynced; when synced, its length does not matter.
+    - One INSERT of many rows is nearly twice as fast as executemany.
+    - mmap_size saves a read call for each page that the cache lacks.
+    """
+
+    def __init__(self, *, page_bytes: int, unsynced: str = "NORMAL") -> None:
+        self._page_bytes = page_bytes
+        self._unsynced = unsynced
+
+    def open(self, directory: Path, synced: bool) -> None:
+        self._db = sqlite3.connect(directory / "log.db", isolation_level=None)
+        wal_pages = 1000 if synced else _UNSYNCED_WAL_BYTES // self._page_bytes
+        self._db.executescript(f"""
+            PRAGMA page_size = {self._page_bytes};
+            PRAGMA locking_mode = EXCLUSIVE;
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = OFF;
+            PRAGMA wal_autocheckpoint = {wal_pages};
+            PRAGMA mmap_size = {1 << 40};
+            PRAGMA cache_size = -65536;
+            CREATE TABLE log(id INTEGER PRIMARY KEY, value BLOB);
+        """)
+        # Grow the WAL to its full size now: overwriting it, the steady state, is faster.
+        for version in range(wal_pages):
+            self._db.execute(f"PRAGMA user_version = {version}")
+        self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else self._unsynced}")
+        self._db.execute("PRAGMA wal_checkpoint(RESTART)")
+
+    def append(self, values: Sequence[bytes]) -> None:
+        # With no transaction open, each row commits by itself.
+        self._db.executemany(_INSERT, zip(values))
+
+    def append_many(self, batches: Iterable[Sequence[bytes]]) -> None:
+        execute = self._db.cursor().execute
+        for batch in batches:
+            execute("BEGIN")
+            for start in range(0, len(batch), _ROWS_PER_INSERT):
+                rows = batch[start : start + _ROWS_PER_INSERT]
+                execute(_INSERT + ",(?)" * (len(rows) - 1), rows)
+            execute("COMMIT")
+
+    def settle(self) -> None:
+        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def scan(self) -> tuple[int, bytes]:
+        row_id, value = 0, b""
+        for row_id, value in self._db.execute("SELECT id, value FROM log"):  # noqa: B007
+            pass
+        return row_id - 1, value
+
+    def get(self, offsets: Iterable[int]) -> bytes | None:
+        execute = self._db.cursor().execute
+        value = None
+        execute("BEGIN")
+        for offset in offsets:
+            (value,) = execute("SELECT value FROM log WHERE id = ? + 1", (offset,)).fetchone()
+        execute("COMMIT")
+        return value
+
+    def close(self) -> None:
+        self._db.close()

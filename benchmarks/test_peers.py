@@ -1,0 +1,23 @@
+"""Check that the adapters really store what they are timed on."""
+
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from .peers import peers, weaker_peers
+
+ENTRIES = [(name, s) for s in (False, True) for name in peers(s) | weaker_peers(s)]
+
+
+@pytest.mark.parametrize(("name", "synced"), ENTRIES)
+def test_peer_gives_back_each_value_at_its_offset(name: str, synced: bool, data_dir: Path) -> None:
+    values = [b"%d" % offset for offset in range(700)]
+    peer = (peers(synced) | weaker_peers(synced))[name]
+    peer.open(data_dir, synced)
+    with closing(peer):
+        peer.append(values[:3])
+        peer.append_many([values[3:600], values[600:]])
+        peer.settle()
+        assert peer.scan() == (699, values[-1])
+        assert [peer.get([offset]) for offset in range(700)] == values
