@@ -1,0 +1,8 @@
+/* CRC-32C (Castagnoli). Pass 0 to start, or an earlier result to continue it. */
+#pragma once
+
+#include "error.h"
+
+/* Uses the processor's instruction where there is one. */
+uint32_t pl_crc32c(uint32_t crc, const void *data, size_t size_bytes);
+uint32_t pl_crc32c_portable(uint32_t crc, const void *data, size_t size_bytes);

@@ -1,0 +1,111 @@
+#include "cursor.h"
+
+enum { CACHE_LINE_BYTES = 64, PREFETCH_BYTES = 4096 };
+
+static pl_step stop_at_damage(pl_cursor *cursor, const char *reason) {
+    cursor->damage = reason;
+    return PL_STEP_DAMAGE;
+}
+
+pl_step pl_cursor_reject(pl_cursor *cursor, const char *reason) {
+    cursor->position -= (size_t)cursor->batch.size_bytes;
+    cursor->next_offset = cursor->batch.base_offset;
+    cursor->records_left = 0;
+    return stop_at_damage(cursor, reason);
+}
+
+static const char *check_place(const pl_cursor *cursor, const pl_batch *batch) {
+    if (!cursor->foreign)
+        return pl_batch_check_place(batch, cursor->next_offset);
+    return batch->base_offset < cursor->next_offset ? "base offset out of sequence" : NULL;
+}
+
+/* The processor's own prefetcher stops at each page, and is confused by the CRC's three lanes. */
+static void prefetch_after(const pl_cursor *cursor) {
+    if (cursor->next_offset >= cursor->filter.stop_offset)
+        return;
+    size_t ahead = (size_t)pl_min(cursor->batch.size_bytes, PREFETCH_BYTES);
+    if (ahead > cursor->size_bytes - cursor->position)
+        return;
+    for (size_t i = 0; i < ahead; i += CACHE_LINE_BYTES)
+        __builtin_prefetch(cursor->data + cursor->position + i);
+}
+
+pl_step pl_cursor_next_batch(pl_cursor *cursor) {
+    pl_batch *batch = &cursor->batch;
+    const pl_filter *filter = &cursor->filter;
+    while (!cursor->damage) {
+        size_t left_bytes = cursor->size_bytes - cursor->position;
+        if (left_bytes == 0 || cursor->next_offset >= filter->stop_offset)
+            return PL_STEP_END;
+        if (left_bytes < PL_BATCH_HEADER_BYTES)
+            return PL_STEP_SHORT;
+        const uint8_t *data = cursor->data + cursor->position;
+        const char *reason = pl_batch_parse(data, batch);
+        if (reason || (reason = check_place(cursor, batch)))
+            return stop_at_damage(cursor, reason);
+        if ((size_t)batch->size_bytes > left_bytes)
+            return PL_STEP_SHORT;
+        cursor->position += (size_t)batch->size_bytes;
+        cursor->next_offset = batch->next_offset;
+
+        /* In pylog's own log, the next batch's place vouches for a header that is passed over. */
+        bool passed = batch->next_offset <= filter->start_offset;
+        if (passed && !cursor->foreign && cursor->position < cursor->size_bytes &&
+            cursor->size_bytes - cursor->position >= sizeof(int64_t) &&
+            pl_get_i64(cursor->data + cursor->position) == batch->next_offset)
+            continue;
+        prefetch_after(cursor);
+        if (!pl_batch_crc_matches(data, batch))
+            return pl_cursor_reject(cursor, "CRC mismatch");
+        if (passed || batch->records == 0 || batch->attributes & PL_CONTROL ||
+            batch->max_timestamp < filter->start_timestamp)
+            continue;
+        if (batch->attributes & (PL_CODEC_MASK | PL_TRANSACTIONAL))
+            return PL_STEP_PACKED;
+        pl_cursor_enter(cursor, data + PL_BATCH_HEADER_BYTES,
+                        (size_t)batch->size_bytes - PL_BATCH_HEADER_BYTES);
+        return PL_STEP_RECORD;
+    }
+    return PL_STEP_DAMAGE;
+}
+
+void pl_cursor_enter(pl_cursor *cursor, const uint8_t *records, size_t size_bytes) {
+    const pl_batch *batch = &cursor->batch;
+    cursor->record = records;
+    cursor->records_end = records + size_bytes;
+    cursor->records_left = batch->records;
+    cursor->last_delta = -1;
+    if (batch->records != batch->next_offset - batch->base_offset)
+        return;
+    /* Every offset is there, so the records before the first wanted one need no decoding. */
+    pl_span skipped;
+    for (int64_t offset = batch->base_offset; offset < cursor->filter.start_offset; offset++) {
+        const uint8_t *next = cursor->record;
+        if (!pl_get_span(&next, cursor->records_end, &skipped))
+            return;
+        cursor->record = next;
+        cursor->records_left--;
+    }
+}
+
+pl_step pl_cursor_fill(pl_cursor *cursor, const uint8_t *origin, bool one_batch,
+                       int64_t *restrict columns, size_t capacity, size_t *rows) {
+    pl_step step = PL_STEP_RECORD;
+    size_t row = *rows;
+    for (pl_record record; row < capacity; row++) {
+        step =
+            one_batch ? pl_cursor_next_in_batch(cursor, &record) : pl_cursor_next(cursor, &record);
+        if (step != PL_STEP_RECORD)
+            break;
+        columns[PL_COLUMN_OFFSETS * capacity + row] = record.offset;
+        columns[PL_COLUMN_TIMESTAMPS * capacity + row] = record.timestamp;
+        columns[PL_COLUMN_KEY_STARTS * capacity + row] = record.key.data - origin;
+        columns[PL_COLUMN_KEY_LENGTHS * capacity + row] = record.key.length;
+        columns[PL_COLUMN_VALUE_STARTS * capacity + row] = record.value.data - origin;
+        columns[PL_COLUMN_VALUE_LENGTHS * capacity + row] = record.value.length;
+        columns[PL_COLUMN_HEADER_LENGTHS * capacity + row] = record.headers.length;
+    }
+    *rows = row;
+    return step;
+}

@@ -1,0 +1,93 @@
+/* Walk the records in a run of batches, checking each batch before any of it is delivered.
+ *
+ * Trusts nothing in the bytes, and keeps no memory of its own. */
+#pragma once
+
+#include "batch.h"
+#include "columns.h"
+#include "record.h"
+
+/* Which records to deliver. Ranges are half-open. */
+typedef struct {
+    int64_t start_offset, stop_offset;
+    int64_t start_timestamp, last_timestamp; /* This one includes its end, to reach INT64_MAX. */
+    bool has_key;
+    pl_span key;
+} pl_filter;
+
+#define PL_EVERY_RECORD                                                                            \
+    ((pl_filter){                                                                                  \
+        .stop_offset = INT64_MAX, .start_timestamp = INT64_MIN, .last_timestamp = INT64_MAX})
+
+typedef enum {
+    PL_STEP_RECORD,
+    /* The batch is compressed or in a broker's transaction. Pass its records to
+     * pl_cursor_enter(), or just go on to leave them out. */
+    PL_STEP_PACKED,
+    PL_STEP_END,    /* Of the bytes, or of the filter's offsets. */
+    PL_STEP_SHORT,  /* The bytes end inside the batch at `position`. */
+    PL_STEP_DAMAGE, /* At `position`, for the reason in `damage`. */
+} pl_step;
+
+typedef struct {
+    const uint8_t *data;
+    size_t size_bytes;
+    pl_filter filter;
+    bool foreign; /* Written by a broker, which leaves gaps between batches. */
+
+    size_t position;     /* Of the next batch. */
+    int64_t next_offset; /* Where the next batch must start; if `foreign`, at the earliest. */
+    const char *damage;
+
+    pl_batch batch; /* The one being delivered. */
+    const uint8_t *record, *records_end;
+    int32_t records_left;
+    int64_t last_delta;
+} pl_cursor;
+
+/* Go to the next batch that may hold a wanted record. PL_STEP_RECORD means that it is entered. */
+pl_step pl_cursor_next_batch(pl_cursor *cursor);
+void pl_cursor_enter(pl_cursor *cursor, const uint8_t *records, size_t size_bytes);
+
+/* Blame the current batch, and stay on it. */
+pl_step pl_cursor_reject(pl_cursor *cursor, const char *reason);
+
+/* The next wanted record of the current batch, or PL_STEP_END after its last. */
+static inline pl_step pl_cursor_next_in_batch(pl_cursor *cursor, pl_record *record) {
+    const pl_batch *batch = &cursor->batch;
+    const pl_filter *filter = &cursor->filter;
+    while (cursor->records_left > 0) {
+        if (!pl_get_record(&cursor->record, cursor->records_end, record) ||
+            record->offset <= cursor->last_delta ||
+            record->offset >= batch->next_offset - batch->base_offset ||
+            (--cursor->records_left == 0 && cursor->record != cursor->records_end))
+            return pl_cursor_reject(cursor, "malformed record");
+        cursor->last_delta = record->offset;
+        record->offset += batch->base_offset;
+        record->timestamp =
+            batch->attributes & PL_LOG_APPEND_TIME
+                ? batch->max_timestamp
+                : (int64_t)((uint64_t)batch->base_timestamp + (uint64_t)record->timestamp);
+        if (record->offset >= filter->stop_offset)
+            cursor->records_left = 0;
+        else if (record->offset >= filter->start_offset &&
+                 record->timestamp >= filter->start_timestamp &&
+                 record->timestamp <= filter->last_timestamp &&
+                 (!filter->has_key || pl_span_equals(record->key, filter->key)))
+            return PL_STEP_RECORD;
+    }
+    return PL_STEP_END;
+}
+
+static inline pl_step pl_cursor_next(pl_cursor *cursor, pl_record *record) {
+    for (;;) {
+        pl_step step = pl_cursor_next_in_batch(cursor, record);
+        if (step != PL_STEP_END || (step = pl_cursor_next_batch(cursor)) != PL_STEP_RECORD)
+            return step;
+    }
+}
+
+/* Add rows to `columns` (PL_COLUMNS runs of `capacity` numbers) until they are full, which gives
+ * PL_STEP_RECORD, or until another step. With `one_batch`, the current batch's end is the end. */
+pl_step pl_cursor_fill(pl_cursor *cursor, const uint8_t *origin, bool one_batch, int64_t *columns,
+                       size_t capacity, size_t *rows);

@@ -1,0 +1,43 @@
+/* Whole reads and writes on a file that knows its name, so that every error can give it. */
+#pragma once
+
+#include "error.h"
+
+typedef struct {
+    int fd; /* -1 when closed. */
+    char path[PL_PATH_BYTES];
+} pl_file;
+
+/* Stops short only at the end of the file. */
+pl_status pl_file_read(const pl_file *file, void *data, size_t size_bytes, int64_t position,
+                       size_t *read_bytes, pl_error *error);
+/* After a failure, any prefix may have been written. */
+pl_status pl_file_write(const pl_file *file, const void *data, size_t size_bytes, int64_t position,
+                        pl_error *error);
+pl_status pl_file_size(const pl_file *file, int64_t *size_bytes, pl_error *error);
+/* After a failure the kernel may call the unwritten pages clean: write them again before
+ * trusting another sync. */
+pl_status pl_file_sync(const pl_file *file, pl_error *error);
+/* Safe to repeat. */
+void pl_file_close(pl_file *file);
+
+/* ---- C only ---- */
+
+pl_status pl_file_open(pl_file *file, int root, const char *path, int flags, pl_error *error);
+/* As pl_file_read, where a file that ends early is damaged. */
+pl_status pl_file_read_exactly(const pl_file *file, void *data, size_t size_bytes, int64_t position,
+                               pl_error *error);
+pl_status pl_file_write_zeros(const pl_file *file, int64_t from, int64_t to, pl_error *error);
+pl_status pl_file_truncate(const pl_file *file, int64_t size_bytes, pl_error *error);
+pl_status pl_file_copy(const pl_file *source, int64_t source_position, const pl_file *target,
+                       int64_t target_position, int64_t size_bytes, pl_error *error);
+pl_status pl_directory_sync(int root, const char *path, pl_error *error);
+
+/* Map the first PL_PAGE_BYTES of a file that processes share. If `writable`, a missing or short
+ * file is filled out with real zeros first, so that touching the page needs no new block.
+ * Otherwise such a file gives NULL and no error. */
+enum { PL_PAGE_BYTES = 4096 };
+pl_status pl_page_map(int root, const char *path, bool writable, void **page, pl_error *error);
+void pl_page_unmap(void *page);
+
+bool pl_is_missing(const pl_error *error);

@@ -1,0 +1,34 @@
+/* Kernel locks on single bytes of pylog.lock: the one way in which pylog knows who is alive.
+ *
+ *   0               the gate, held by one opener at a time
+ *   1               shared by everyone who has the store open for writing
+ *   2 to 2^61       named locks, which Python assigns
+ *   2^61 to 2^62    one for each owner id
+ *
+ * A hold is one open file, so it excludes other threads as well as other processes. A forked
+ * child closes its copy without unlocking, and so neither shares nor prolongs the lock. */
+#pragma once
+
+#include "error.h"
+
+typedef struct pl_hold pl_hold;
+
+/* PL_BUSY at once if the byte is taken. PL_CLOSED in a child of the process that opened it. */
+pl_status pl_hold_try(pl_hold *hold, int64_t byte, bool exclusive, pl_error *error);
+/* Lock the byte of a new random owner id. */
+pl_status pl_hold_new_owner(pl_hold *hold, uint64_t *owner, pl_error *error);
+/* Release all its bytes. Safe to repeat. */
+void pl_hold_close(pl_hold *hold);
+void pl_hold_free(pl_hold *hold);
+
+/* ---- C only ---- */
+
+#define PL_LOCK_FILE "pylog.lock"
+#define PL_FIRST_OWNER (UINT64_C(1) << 61)
+enum { PL_GATE_BYTE, PL_USERS_BYTE };
+
+pl_status pl_hold_open(int root, int flags, pl_hold **hold, pl_error *error);
+void pl_hold_release(pl_hold *hold, int64_t byte);
+
+/* Changes in a child at each fork. */
+extern unsigned pl_fork_epoch;

@@ -1,0 +1,72 @@
+#include "io.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Modes are wide open so that the umask alone decides who shares a store. O_NONBLOCK means
+ * nothing for a file, and keeps a FIFO that stands in for one from hanging the caller. */
+static int open_file(int root, const char *path, int flags) {
+    return openat(root, path, flags | O_CLOEXEC | O_NONBLOCK, 0666);
+}
+
+static int64_t read_file(int fd, void *data, size_t size_bytes, int64_t position) {
+    return pread(fd, data, size_bytes, position);
+}
+
+static int64_t write_file(int fd, const void *data, size_t size_bytes, int64_t position) {
+    return pwrite(fd, data, size_bytes, position);
+}
+
+static int64_t size_of_file(int fd) {
+    struct stat status;
+    return fstat(fd, &status) == 0 ? status.st_size : -1;
+}
+
+static int rename_file(int root, const char *from, const char *to) {
+    return renameat(root, from, root, to);
+}
+
+static int remove_file(int root, const char *path) {
+    return unlinkat(root, path, 0);
+}
+
+static int make_directory(int root, const char *path) {
+    return mkdirat(root, path, 0777);
+}
+
+static int remove_directory(int root, const char *path) {
+    return unlinkat(root, path, AT_REMOVEDIR);
+}
+
+static void *map_file(int fd, size_t size_bytes, bool writable) {
+    void *data = mmap(NULL, size_bytes, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
+    return data == MAP_FAILED ? NULL : data;
+}
+
+static int64_t now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+pl_io_table pl_io = {
+    .open = open_file,
+    .read = read_file,
+    .write = write_file,
+    .size = size_of_file,
+    .truncate = ftruncate,
+    .sync = fdatasync,
+    .sync_directory = fsync,
+    .rename = rename_file,
+    .remove = remove_file,
+    .make_directory = make_directory,
+    .remove_directory = remove_directory,
+    .map = map_file,
+    .reallocate = realloc,
+    .now_ms = now_ms,
+};

@@ -1,0 +1,202 @@
+#include "journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "bytes.h"
+#include "linux.h"
+
+/* A reset costs a few fsyncs for each partition, so wide commits get more room between resets. */
+enum {
+    CAPACITY_PER_PART_BYTES = 512 << 10,
+    LARGEST_CAPACITY_BYTES = 32 << 20,
+    ZEROS_AHEAD_BYTES = 1 << 20,
+};
+
+static pl_journal_chain current_chain(const pl_store_page *page) {
+    return (pl_journal_chain){page->journal_end, page->journal_salt, page->journal_crc};
+}
+
+/* A holder that dies in here leaves a mixture, so its heir reads the whole file. */
+static void set_chain(pl_store_page *page, const pl_journal_chain *chain) {
+    page->journal_end = chain->end;
+    page->journal_salt = chain->salt;
+    page->journal_crc = chain->crc;
+}
+
+static pl_status erase_at(pl_store *store, int64_t position, pl_error *error) {
+    int64_t size_bytes;
+    PL_TRY(pl_file_size(&store->journal, &size_bytes, error));
+    int64_t end = pl_min(size_bytes, position + (int64_t)sizeof(pl_journal_header));
+    PL_TRY(pl_file_write_zeros(&store->journal, position, end, error));
+    return pl_file_sync(&store->journal, error);
+}
+
+static pl_status erase_end(pl_store *store, pl_error *error) {
+    PL_TRY(erase_at(store, store->page->journal_end, error));
+    store->page->journal_must_erase = 0;
+    return PL_OK;
+}
+
+/* The last holder may have died just after a failed sync, so the valid records are written again.
+ * What follows them may be a torn record, or an erasure that never reached the disk. */
+static pl_status inherit(pl_store *store, pl_error *error) {
+    pl_store_page *page = store->page;
+    const pl_file *file = &store->journal;
+    pl_journal_chain chain = {0};
+    int64_t size_bytes;
+    PL_TRY(pl_file_size(file, &size_bytes, error));
+    PL_TRY(pl_journal_read(file, &chain, NULL, error));
+    PL_TRY(pl_file_copy(file, 0, file, 0, chain.end, error));
+    PL_TRY(erase_at(store, chain.end, error));
+    set_chain(page, &chain);
+    page->journal_allocated = size_bytes;
+    page->journal_full = chain.end > 0; /* So that someone sees to every partition it names. */
+    page->commits += page->commits % 2;
+    page->journal_generation = page->generation;
+    return PL_OK;
+}
+
+static pl_status prepare(pl_store *store, pl_error *error) {
+    pl_store_page *page = store->page;
+    if (store->journal.fd < 0 &&
+        pl_file_open(&store->journal, store->root, PL_JOURNAL_FILE, O_RDWR, error) != PL_OK)
+        return pl_is_missing(error)
+                   ? pl_fail_corrupt(error, PL_JOURNAL_FILE, 0, "the file is missing")
+                   : error->status;
+    if (page->journal_must_erase)
+        PL_TRY(erase_end(store, error));
+    return page->journal_generation == page->generation ? PL_OK : inherit(store, error);
+}
+
+pl_status pl_journal_lock(pl_store *store, pl_error *error) {
+    bool inherited;
+    PL_TRY(pl_lock_acquire(&store->page->journal_lock, store, PL_JOURNAL_FILE, &inherited, error));
+    if (inherited)
+        store->page->journal_generation = 0;
+    pl_status status = prepare(store, error);
+    if (status != PL_OK)
+        pl_journal_unlock(store);
+    return status;
+}
+
+void pl_journal_unlock(pl_store *store) {
+    pl_lock_release(&store->page->journal_lock);
+}
+
+/* As for a log that is synced often. Doing without is no failure. */
+static void write_zeros_ahead(pl_store *store, int64_t end, int64_t capacity_bytes) {
+    if (end <= store->page->journal_allocated)
+        return;
+    int64_t target = pl_max(end, pl_min(end + pl_min(4 * end, ZEROS_AHEAD_BYTES), capacity_bytes));
+    pl_error ignored;
+    pl_file_write_zeros(&store->journal, end, target, &ignored);
+    store->page->journal_allocated = target;
+}
+
+pl_status pl_journal_append(pl_store *store, uint8_t *record, pl_error *error) {
+    pl_store_page *page = store->page;
+    const pl_journal_header *header = (const pl_journal_header *)record;
+    int64_t capacity_bytes =
+        pl_min((int64_t)header->parts * CAPACITY_PER_PART_BYTES, LARGEST_CAPACITY_BYTES);
+    pl_journal_chain chain = current_chain(page);
+    if (chain.end == 0)
+        chain = (pl_journal_chain){.salt = pl_random()};
+    pl_journal_link(record, &chain);
+
+    pl_status status = pl_file_write(&store->journal, record, header->size_bytes, chain.end, error);
+    if (status == PL_OK) {
+        write_zeros_ahead(store, chain.end + header->size_bytes, capacity_bytes);
+        status = pl_file_sync(&store->journal, error);
+    }
+    if (status != PL_OK) {
+        pl_error ignored;
+        page->journal_must_erase = 1;
+        erase_end(store, &ignored);
+        if (error->os_errno != ENOSPC || chain.end == 0)
+            return status;
+        page->journal_full = 1; /* The disk has no more room, but the file has. */
+        return pl_fail(error, PL_JOURNAL_FULL, PL_JOURNAL_FILE, "the journal is full");
+    }
+    chain.end += header->size_bytes;
+    chain.crc = header->crc;
+    set_chain(page, &chain);
+    if (chain.end >= capacity_bytes)
+        page->journal_full = 1;
+    return PL_OK;
+}
+
+pl_status pl_journal_replay(pl_partition *partition, const pl_file *log, const pl_summary *trusted,
+                            int64_t *committed_bytes, pl_error *error) {
+    pl_store *store = partition->store;
+    pl_buffer table = {0};
+    pl_status status =
+        pl_journal_read_tables(&store->journal, store->page->journal_end, &table, error);
+    *committed_bytes = trusted->size_bytes;
+    const pl_journal_part *parts = (const pl_journal_part *)table.data;
+    for (size_t i = 0; status == PL_OK && i < table.size_bytes / sizeof *parts; i++) {
+        const pl_journal_part *part = &parts[i];
+        if (part->partition != partition->index || part->base_offset != trusted->base_offset ||
+            memcmp(part->topic_id, partition->topic_id, PL_ID_BYTES) != 0)
+            continue;
+        int64_t from = pl_max(part->from, trusted->size_bytes);
+        status = pl_file_copy(&store->journal, part->position + from - part->from, log, from,
+                              part->to - from, error);
+        *committed_bytes = pl_max(*committed_bytes, part->to);
+    }
+    pl_buffer_free(&table);
+    return status;
+}
+
+bool pl_journal_needs_checkpoint(pl_store *store) {
+    const pl_store_page *page = store->page;
+    uint64_t holder = page->journal_lock.owner;
+    return page->journal_full || page->journal_generation != page->generation ||
+           (holder && !pl_store_owner_is_alive(store, holder));
+}
+
+static pl_status begin_reset(pl_store *store, pl_journal_chain *chain, pl_buffer *parts,
+                             pl_error *error) {
+    PL_TRY(pl_journal_lock(store, error));
+    *chain = current_chain(store->page);
+    store->page->journal_full = chain->end > 0;
+    pl_status status = pl_journal_read_tables(&store->journal, chain->end, parts, error);
+    pl_journal_unlock(store);
+    return status;
+}
+
+pl_status pl_journal_begin_reset(pl_store *store, pl_journal_chain *chain, pl_buffer *parts,
+                                 pl_error *error) {
+    PL_RETURN_ENTERED(store, error, begin_reset(store, chain, parts, error));
+}
+
+/* The erasure is synced before any new record is written: one that overwrote half of an old chain
+ * would look like damage. */
+static pl_status reset_locked(pl_store *store, bool shrink, pl_error *error) {
+    pl_store_page *page = store->page;
+    if (page->journal_end > 0) {
+        page->journal_end = 0;
+        page->journal_must_erase = 1;
+        page->journal_full = 0;
+        PL_TRY(erase_end(store, error));
+    }
+    if (!shrink || page->journal_allocated == 0)
+        return PL_OK;
+    page->journal_allocated = 0;
+    return pl_file_truncate(&store->journal, 0, error);
+}
+
+static pl_status reset(pl_store *store, const pl_journal_chain *chain, bool shrink,
+                       pl_error *error) {
+    PL_TRY(pl_journal_lock(store, error));
+    pl_status status = PL_OK;
+    if (store->page->journal_end == chain->end && store->page->journal_salt == chain->salt)
+        status = reset_locked(store, shrink, error);
+    pl_journal_unlock(store);
+    return status;
+}
+
+pl_status pl_journal_reset(pl_store *store, const pl_journal_chain *chain, bool shrink,
+                           pl_error *error) {
+    PL_RETURN_ENTERED(store, error, reset(store, chain, shrink, error));
+}

@@ -1,0 +1,38 @@
+/* The store's one redo journal, which lets a commit over many partitions cost one fsync.
+ *
+ * It is reused once every partition that it names is synced in place, with its mark saved:
+ * pl_journal_begin_reset(), a checkpoint of each partition listed, then pl_journal_reset(). */
+#pragma once
+
+#include "journal_format.h"
+#include "partition.h"
+
+/* Whether the journal is full, or holds what a dead process left. */
+bool pl_journal_needs_checkpoint(pl_store *store);
+
+/* Keep new commits from starting, and list the parts of those there are. */
+pl_status pl_journal_begin_reset(pl_store *store, pl_journal_chain *chain, pl_buffer *parts,
+                                 pl_error *error);
+
+/* Empty the journal if it still ends at `chain`; otherwise a commit slipped in, and it stays
+ * full. With `shrink`, give its space back too. */
+pl_status pl_journal_reset(pl_store *store, const pl_journal_chain *chain, bool shrink,
+                           pl_error *error);
+
+/* ---- C only ---- */
+
+#define PL_JOURNAL_FILE "pylog.journal"
+
+/* Take the lock, and first make good whatever a dead holder or an earlier generation left. */
+pl_status pl_journal_lock(pl_store *store, pl_error *error);
+void pl_journal_unlock(pl_store *store);
+
+/* The rest need the lock. */
+
+/* Write and sync a record. On failure it is erased, at the latest before the lock is next used. */
+pl_status pl_journal_append(pl_store *store, uint8_t *record, pl_error *error);
+
+/* Copy what the journal holds of the active segment above `trusted` into `log`, and say how far
+ * that segment is committed. */
+pl_status pl_journal_replay(pl_partition *partition, const pl_file *log, const pl_summary *trusted,
+                            int64_t *committed_bytes, pl_error *error);

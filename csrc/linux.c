@@ -1,0 +1,82 @@
+#include "linux.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <time.h>
+#include <unistd.h>
+
+const char *pl_network_filesystem(int fd) {
+    static const struct {
+        uint32_t magic;
+        const char *name;
+    } kinds[] = {
+        {0x6969, "NFS"},        {0x517b, "SMB"},        {0xfe534d42, "SMB"},
+        {0xff534d42, "CIFS"},   {0x01021997, "9p"},     {0x65735546, "FUSE or virtiofs"},
+        {0x00c36400, "Ceph"},   {0x5346414f, "AFS"},    {0x6b414653, "AFS"},
+        {0x786f4256, "vboxsf"}, {0x0bd00bd0, "Lustre"}, {0x47504653, "GPFS"},
+        {0x01161970, "GFS2"},   {0x7461636f, "OCFS2"},
+    };
+    struct statfs filesystem;
+    if (fstatfs(fd, &filesystem) < 0)
+        return NULL;
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (kinds[i].magic == (uint32_t)filesystem.f_type)
+            return kinds[i].name;
+    return NULL;
+}
+
+int pl_byte_lock_set(int fd, int64_t byte, pl_byte_lock kind) {
+    static const short types[] = {F_UNLCK, F_RDLCK, F_WRLCK};
+    struct flock lock = {.l_type = types[kind], .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    return fcntl(fd, F_OFD_SETLK, &lock);
+}
+
+int pl_byte_lock_probe(int fd, int64_t byte) {
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    if (fcntl(fd, F_OFD_GETLK, &lock) < 0)
+        return -1;
+    if (lock.l_type == F_UNLCK)
+        return PL_BYTE_FREE;
+    return lock.l_type == F_RDLCK ? PL_BYTE_SHARED : PL_BYTE_EXCLUSIVE;
+}
+
+bool pl_futex_wait(const _Atomic uint32_t *word, uint32_t expected, uint32_t channels,
+                   int64_t deadline_ns) {
+    struct timespec deadline = {deadline_ns / 1000000000, deadline_ns % 1000000000};
+    return syscall(SYS_futex, word, FUTEX_WAIT_BITSET, expected, &deadline, NULL, channels) == 0 ||
+           errno == EAGAIN;
+}
+
+void pl_futex_wake(_Atomic uint32_t *word, uint32_t channels) {
+    syscall(SYS_futex, word, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, channels);
+}
+
+int64_t pl_monotonic_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+uint64_t pl_random(void) {
+    uint64_t value;
+    if (syscall(SYS_getrandom, &value, sizeof value, 0) == sizeof value)
+        return value;
+    /* Where a sandbox forbids the call. The values need to be distinct, not secret. */
+    return ((uint64_t)pl_monotonic_ns() ^ (uint64_t)getpid() << 40) * 0x9e3779b97f4a7c15;
+}
+
+bool pl_cpu_has_crc32c(void) {
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    return __builtin_cpu_supports("sse4.2");
+#elif defined(__aarch64__)
+    return getauxval(AT_HWCAP) & HWCAP_CRC32;
+#else
+    return false;
+#endif
+}

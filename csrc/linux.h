@@ -1,0 +1,31 @@
+/* All that only Linux offers. A port replaces this one file. */
+#pragma once
+
+#include "error.h"
+
+/* The name of the filesystem under `fd` if its locks and mappings are not to be trusted,
+ * otherwise NULL. */
+const char *pl_network_filesystem(int fd);
+
+/* ---- C only ---- */
+
+#include <stdatomic.h>
+
+typedef enum { PL_BYTE_FREE, PL_BYTE_SHARED, PL_BYTE_EXCLUSIVE } pl_byte_lock;
+
+/* Locks on one byte of a file, owned by the open file and so released by death. Neither call
+ * waits. Both return -1 with errno on failure; EAGAIN from the first means that it is taken. */
+int pl_byte_lock_set(int fd, int64_t byte, pl_byte_lock kind);
+int pl_byte_lock_probe(int fd, int64_t byte);
+
+#define PL_ALL_CHANNELS UINT32_MAX
+
+/* Sleep while `word` is `expected`, until a wake on one of `channels`. Returns false when the
+ * deadline passed or a signal came. */
+bool pl_futex_wait(const _Atomic uint32_t *word, uint32_t expected, uint32_t channels,
+                   int64_t deadline_ns);
+void pl_futex_wake(_Atomic uint32_t *word, uint32_t channels);
+
+int64_t pl_monotonic_ns(void);
+uint64_t pl_random(void);
+bool pl_cpu_has_crc32c(void);

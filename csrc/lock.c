@@ -1,0 +1,61 @@
+#include "lock.h"
+
+#include "linux.h"
+
+/* An unsynced append is over in about as long as these take. */
+enum { SPINS = 200 };
+
+static bool take_from(pl_lock *lock, uint64_t holder, pl_store *store) {
+    return atomic_compare_exchange_strong(&lock->owner, &holder, store->owner);
+}
+
+bool pl_lock_try(pl_lock *lock, pl_store *store, bool *inherited) {
+    uint64_t holder = lock->owner;
+    if (holder == store->owner || (holder != 0 && pl_store_owner_is_alive(store, holder)) ||
+        !take_from(lock, holder, store))
+        return false;
+    *inherited = holder != 0;
+    return true;
+}
+
+bool pl_lock_wait(pl_lock *lock, int64_t deadline_ns) {
+    uint32_t releases = lock->releases;
+    lock->has_sleepers = 1;
+    if (lock->owner == 0)
+        return pl_monotonic_ns() < deadline_ns;
+    return pl_futex_wait(&lock->releases, releases, PL_ALL_CHANNELS, deadline_ns) &&
+           pl_monotonic_ns() < deadline_ns;
+}
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+pl_status pl_lock_acquire(pl_lock *lock, pl_store *store, const char *place, bool *inherited,
+                          pl_error *error) {
+    *inherited = false;
+    for (int spin = 0; spin < SPINS; spin++, relax())
+        if (lock->owner == 0 && take_from(lock, 0, store))
+            return PL_OK;
+    int64_t deadline_ns = pl_monotonic_ns() + PL_WAIT_SLICE_NS;
+    while (!pl_lock_try(lock, store, inherited))
+        if (!pl_lock_wait(lock, deadline_ns))
+            return pl_fail_busy(error, place);
+    return PL_OK;
+}
+
+void pl_lock_release(pl_lock *lock) {
+    lock->owner = 0;
+    if (lock->has_sleepers && atomic_exchange(&lock->has_sleepers, 0)) {
+        lock->releases++;
+        pl_futex_wake(&lock->releases, PL_ALL_CHANNELS);
+    }
+}
+
+pl_status pl_fail_busy(pl_error *error, const char *place) {
+    return pl_fail(error, PL_BUSY, place, "a live process or thread holds its lock");
+}

@@ -1,0 +1,80 @@
+/* One record inside a batch.
+ *
+ *   size of the rest, attributes (one byte), timestamp delta, offset delta, key, value,
+ *   header count, then a name and a value for each header
+ *
+ * Numbers are zigzag varints. A string is its length and its bytes; length -1 is null. */
+#pragma once
+
+#include "bytes.h"
+
+typedef struct {
+    const uint8_t *data;
+    int64_t length; /* -1 is null. */
+} pl_span;
+
+/* Points into memory that it does not own. */
+typedef struct {
+    int64_t offset;
+    int64_t timestamp;
+    pl_span key;
+    pl_span value;
+    pl_span headers; /* Encoded, from the count on. Empty when there are none. */
+} pl_record;
+
+static inline bool pl_get_span(const uint8_t **at, const uint8_t *end, pl_span *span) {
+    if (!pl_get_varint(at, end, &span->length) || span->length < -1 || span->length > end - *at)
+        return false;
+    span->data = *at;
+    *at += span->length > 0 ? span->length : 0;
+    return true;
+}
+
+static inline uint8_t *pl_put_bytes(uint8_t *at, pl_span span) {
+    if (span.length <= 0)
+        return at;
+    memcpy(at, span.data, (size_t)span.length);
+    return at + span.length;
+}
+
+static inline uint8_t *pl_put_span(uint8_t *at, pl_span span) {
+    return pl_put_bytes(pl_put_varint(at, span.length), span);
+}
+
+static inline size_t pl_span_size(pl_span span) {
+    return pl_varint_size(span.length) + (size_t)pl_max(span.length, 0);
+}
+
+static inline bool pl_span_equals(pl_span a, pl_span b) {
+    return a.length == b.length && (a.length <= 0 || !memcmp(a.data, b.data, (size_t)a.length));
+}
+
+static inline bool pl_get_header(const uint8_t **at, const uint8_t *end, pl_span *name,
+                                 pl_span *value) {
+    return pl_get_span(at, end, name) && name->length >= 0 && pl_get_span(at, end, value);
+}
+
+/* Decode the record at `*at` and step past it. Its offset and timestamp are left as deltas.
+ * False unless every size and count fits exactly. */
+static inline bool pl_get_record(const uint8_t **at, const uint8_t *end, pl_record *record) {
+    const uint8_t *next = *at;
+    int64_t size_bytes, headers;
+    if (!pl_get_varint(&next, end, &size_bytes) || size_bytes < 1 || size_bytes > end - next)
+        return false;
+    end = next + size_bytes;
+    *at = end;
+    next++;
+    if (!pl_get_varint(&next, end, &record->timestamp) ||
+        !pl_get_varint(&next, end, &record->offset) || !pl_get_span(&next, end, &record->key) ||
+        !pl_get_span(&next, end, &record->value))
+        return false;
+    record->headers = (pl_span){next, end - next};
+    if (!pl_get_varint(&next, end, &headers) || headers < 0)
+        return false;
+    if (headers == 0)
+        record->headers.length = 0;
+    for (pl_span name, value; headers > 0; headers--)
+        if (!pl_get_header(&next, end, &name, &value))
+            return false;
+    return next == end;
+}

@@ -1,0 +1,244 @@
+#include "store.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "buffer.h"
+#include "io.h"
+#include "linux.h"
+
+static void pause_briefly(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+}
+
+pl_status pl_store_open(int root, bool readonly, pl_store **store, pl_error *error) {
+    pl_store *opened = pl_allocate(sizeof *opened);
+    if (!opened) {
+        close(root);
+        return pl_fail_memory(error);
+    }
+    opened->root = root;
+    opened->readonly = readonly;
+    opened->probe_fd = opened->journal.fd = -1;
+    opened->references = 1;
+    *store = opened;
+    return PL_OK;
+}
+
+/* The calls that a parent's other threads had under way do not exist in its child. */
+static uint32_t count_calls(pl_store *store) {
+    for (uint64_t calls = store->calls;;) {
+        if (calls >> 32 == pl_fork_epoch)
+            return (uint32_t)calls;
+        atomic_compare_exchange_weak(&store->calls, &calls, (uint64_t)pl_fork_epoch << 32);
+    }
+}
+
+static pl_status begin_call(pl_store *store, pl_error *error) {
+    count_calls(store);
+    store->calls++;
+    if (!store->closed)
+        return PL_OK;
+    pl_store_leave(store);
+    return pl_fail(error, PL_CLOSED, "", "the store is closed");
+}
+
+void pl_store_leave(pl_store *store) {
+    store->calls--;
+}
+
+/* Threads may race here in a child, so each result is installed by exchange. */
+static pl_status open_shared_files(pl_store *store, pl_error *error) {
+    if (store->probe_fd < 0) {
+        pl_file probe;
+        if (pl_file_open(&probe, store->root, PL_LOCK_FILE, O_RDONLY, error))
+            return store->readonly && pl_is_missing(error) ? PL_OK : error->status;
+        if (!atomic_compare_exchange_strong(&store->probe_fd, &(int){-1}, probe.fd))
+            pl_file_close(&probe);
+    }
+    if (!store->page) {
+        void *page;
+        PL_TRY(pl_page_map(store->root, PL_PAGE_FILE, !store->readonly, &page, error));
+        if (!atomic_compare_exchange_strong(&store->page, &(pl_store_page *){NULL}, page))
+            pl_page_unmap(page);
+    }
+    return PL_OK;
+}
+
+static pl_status pass_gate(pl_hold *hold, pl_error *error) {
+    int64_t deadline_ns = pl_monotonic_ns() + PL_WAIT_SLICE_NS;
+    pl_status status;
+    while ((status = pl_hold_try(hold, PL_GATE_BYTE, true, error)) == PL_BUSY &&
+           pl_monotonic_ns() < deadline_ns)
+        pause_briefly();
+    return status;
+}
+
+/* Behind the gate nobody else is joining, so whoever gets the users' byte to itself is alone.
+ * Whatever the pages hold may then date from before a power cut, or from the source of a copy. */
+static pl_status join_users(pl_store *store, pl_hold *hold, pl_error *error) {
+    PL_TRY(open_shared_files(store, error));
+    uint64_t owner;
+    PL_TRY(pl_hold_new_owner(hold, &owner, error));
+    pl_status alone = pl_hold_try(hold, PL_USERS_BYTE, true, error);
+    if (alone == PL_OK) {
+        store->page->generation = pl_random() | 1;
+        store->page->commits = 0;
+        store->page->journal_must_erase = 0;
+    } else if (alone != PL_BUSY) {
+        return alone;
+    }
+    PL_TRY(pl_hold_try(hold, PL_USERS_BYTE, false, error));
+    store->owner = owner;
+    return PL_OK;
+}
+
+static pl_status attach_writer(pl_store *store, pl_error *error) {
+    pl_hold *hold;
+    PL_TRY(pl_hold_open(store->root, O_RDWR | O_CREAT, &hold, error));
+    pl_status status = pass_gate(hold, error);
+    if (status != PL_OK || pl_store_is_attached(store) ||
+        (status = join_users(store, hold, error)) != PL_OK) {
+        pl_hold_free(hold);
+        return status;
+    }
+    pl_hold_free(store->identity);
+    store->identity = hold;
+    store->attached_epoch = pl_fork_epoch;
+    pl_hold_release(hold, PL_GATE_BYTE);
+    return PL_OK;
+}
+
+bool pl_store_is_attached(const pl_store *store) {
+    return store->attached_epoch == pl_fork_epoch;
+}
+
+pl_status pl_store_enter(pl_store *store, pl_error *error) {
+    PL_TRY(begin_call(store, error));
+    if (pl_store_is_attached(store))
+        return PL_OK;
+    pl_status status =
+        store->readonly ? open_shared_files(store, error) : attach_writer(store, error);
+    if (status != PL_OK)
+        pl_store_leave(store);
+    else if (store->readonly && store->page)
+        store->attached_epoch = pl_fork_epoch;
+    return status;
+}
+
+pl_status pl_store_attach(pl_store *store, pl_error *error) {
+    PL_RETURN_ENTERED(store, error, PL_OK);
+}
+
+void pl_store_wake(pl_store *store, uint32_t channels) {
+    pl_store_page *page = store->page;
+    if (store->readonly || !page || !(page->sleeping_channels & channels))
+        return;
+    page->sleeping_channels &= ~channels;
+    page->wakes++;
+    pl_futex_wake(&page->wakes, channels);
+}
+
+/* The owner id must outlive every call that may hold a lock under it. */
+void pl_store_close(pl_store *store) {
+    if (atomic_exchange(&store->closed, true))
+        return;
+    while (count_calls(store) > 0) {
+        pl_store_wake(store, PL_ALL_CHANNELS);
+        pause_briefly();
+    }
+    pl_hold_free(store->identity);
+    pl_file_close(&store->journal);
+    if (store->probe_fd >= 0)
+        close(store->probe_fd);
+    close(store->root);
+}
+
+void pl_store_retain(pl_store *store) {
+    store->references++;
+}
+
+void pl_store_release(pl_store *store) {
+    if (--store->references > 0)
+        return;
+    pl_page_unmap(store->page);
+    free(store);
+}
+
+void pl_store_free(pl_store *store) {
+    pl_store_close(store);
+    pl_store_release(store);
+}
+
+bool pl_store_owner_is_alive(pl_store *store, uint64_t owner) {
+    if (owner / PL_FIRST_OWNER != 1)
+        return false;
+    pl_error ignored;
+    if (begin_call(store, &ignored) != PL_OK)
+        return true;
+    bool alive = pl_byte_lock_probe(store->probe_fd, (int64_t)owner) != PL_BYTE_FREE;
+    pl_store_leave(store);
+    return alive;
+}
+
+bool pl_store_has_writer(pl_store *store) {
+    return !store->readonly ||
+           (store->page && pl_byte_lock_probe(store->probe_fd, PL_USERS_BYTE) == PL_BYTE_SHARED);
+}
+
+uint64_t *pl_store_catalog_version(pl_store *store) {
+    return store->page ? (uint64_t *)&store->page->catalog_version : NULL;
+}
+
+/* These do not attach, since they also serve to create the store and to learn its version. */
+#define RETURN_CALLED(call)                                                                        \
+    do {                                                                                           \
+        PL_TRY(begin_call(store, error));                                                          \
+        pl_status outcome = (call);                                                                \
+        pl_store_leave(store);                                                                     \
+        return outcome;                                                                            \
+    } while (0)
+
+static pl_status check(int result, const char *path, const char *action, pl_error *error) {
+    return result < 0 ? pl_fail_errno(error, path, action) : PL_OK;
+}
+
+pl_status pl_store_open_hold(pl_store *store, pl_hold **hold, pl_error *error) {
+    RETURN_CALLED(
+        pl_hold_open(store->root, store->readonly ? O_RDONLY : O_RDWR | O_CREAT, hold, error));
+}
+
+pl_status pl_store_open_file(pl_store *store, const char *path, int flags, pl_file *file,
+                             pl_error *error) {
+    RETURN_CALLED(pl_file_open(file, store->root, path, flags, error));
+}
+
+pl_status pl_store_rename(pl_store *store, const char *from, const char *to, pl_error *error) {
+    RETURN_CALLED(check(pl_io.rename(store->root, from, to), from, "rename", error));
+}
+
+pl_status pl_store_remove(pl_store *store, const char *path, pl_error *error) {
+    RETURN_CALLED(check(pl_io.remove(store->root, path), path, "remove", error));
+}
+
+pl_status pl_store_make_directory(pl_store *store, const char *path, pl_error *error) {
+    RETURN_CALLED(check(pl_io.make_directory(store->root, path), path, "create", error));
+}
+
+pl_status pl_store_remove_directory(pl_store *store, const char *path, pl_error *error) {
+    RETURN_CALLED(check(pl_io.remove_directory(store->root, path), path, "remove", error));
+}
+
+pl_status pl_store_sync_directory(pl_store *store, const char *path, pl_error *error) {
+    RETURN_CALLED(pl_directory_sync(store->root, path, error));
+}
+
+pl_status pl_store_map_page(pl_store *store, const char *path, void **page, pl_error *error) {
+    RETURN_CALLED(pl_page_map(store->root, path, !store->readonly, page, error));
+}
+
+void pl_store_unmap_page(void *page) {
+    pl_page_unmap(page);
+}
