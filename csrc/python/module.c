@@ -1,0 +1,53 @@
+#include "module.h"
+
+py_bindings py_bound;
+
+void py_raise(const pl_error *error) {
+    PyObject *exception =
+        PyObject_CallFunction(py_bound.make_error, "iiLys", (int)error->status, error->os_errno,
+                              (long long)error->byte, error->path, error->reason);
+    if (exception)
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    Py_XDECREF(exception);
+}
+
+int py_address(PyObject *number, void *pointer) {
+    *(void **)pointer = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
+static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    if (!PyArg_ParseTuple(arguments, "O!OOO", &PyType_Type, &py_bound.position_type,
+                          &py_bound.too_large_type, &py_bound.make_error,
+                          &py_bound.to_milliseconds))
+        return NULL;
+    Py_INCREF(arguments); /* Keeps them all, for good. */
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"bind", bind, METH_VARARGS, NULL},
+    {"compress", py_compress, METH_VARARGS, NULL},
+    {"decode_headers", py_decode_headers, METH_O, NULL},
+    {"write", py_write, METH_VARARGS, NULL},
+    {0},
+};
+
+static struct PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "_records", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__records(void) {
+    PyTypeObject *types[] = {&py_record_type, &py_mapping_type, &py_cursor_type, &py_lookup_type,
+                             &py_route_type,  &py_staging_type, &py_cleaner_type};
+    PyObject *module = PyModule_Create(&definition);
+    for (size_t i = 0; module && i < Py_ARRAY_LENGTH(types); i++)
+        if (PyModule_AddType(module, types[i]) < 0)
+            Py_CLEAR(module);
+    PyObject *names = module ? Py_BuildValue("sssssss", "topic", "partition", "offset", "timestamp",
+                                             "key", "value", "headers")
+                             : NULL;
+    if (!names || PyDict_SetItemString(py_record_type.tp_dict, "__match_args__", names) < 0)
+        Py_CLEAR(module);
+    Py_XDECREF(names);
+    return module;
+}

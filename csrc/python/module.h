@@ -1,0 +1,135 @@
+/* The loops over records that cffi cannot do, as the CPython module pylog._native._records.
+ *
+ * Only pylog's own Python calls it, and passes the engine's handles as addresses. What users give,
+ * keys, values, headers, times and partitions, is checked here. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "../append.h"
+#include "../builder.h"
+#include "../cursor.h"
+#include "../partitioner.h"
+
+/* What the Python side lends through bind(). */
+typedef struct {
+    PyTypeObject *position_type;
+    PyObject *too_large_type;
+    PyObject *make_error;      /* (status, errno, byte, path, reason) -> exception */
+    PyObject *to_milliseconds; /* A timestamp that is no int -> int */
+} py_bindings;
+
+extern py_bindings py_bound;
+
+void py_raise(const pl_error *error);
+
+/* A "O&" converter from an int to a pointer. */
+int py_address(PyObject *number, void *pointer);
+
+/* record.c */
+extern PyTypeObject py_record_type;
+PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *record);
+PyObject *py_decode_headers(PyObject *module, PyObject *encoded);
+
+/* mapping.c */
+extern PyTypeObject py_mapping_type;
+
+/* reader.c */
+extern PyTypeObject py_cursor_type;
+
+/* Run `loop` over a Cursor without the GIL, unpacking batches for it. 1 if the loop paused with
+ * PL_STEP_RECORD, 0 if the cursor is exhausted, -1 on failure. */
+int py_cursor_drive(PyObject *cursor, pl_step (*loop)(void *, pl_cursor *), void *context);
+
+/* cleaner.c */
+extern PyTypeObject py_cleaner_type;
+
+/* lookup.c */
+extern PyTypeObject py_lookup_type;
+
+/* input.c: a record as the caller gave it. */
+typedef struct {
+    pl_record record;
+    Py_buffer key_view, value_view;
+    pl_buffer headers;
+} py_input;
+
+static inline void py_input_init(py_input *input) {
+    input->key_view.obj = input->value_view.obj = NULL;
+    input->headers = (pl_buffer){0};
+    input->record.headers = (pl_span){0};
+}
+
+/* `span` is valid until `view` is released. Each of these may run Python code. */
+bool py_read_bytes(PyObject *object, const char *role, int64_t limit_bytes, pl_span *span,
+                   Py_buffer *view);
+bool py_read_headers(PyObject *headers, int64_t limit_bytes, py_input *input);
+bool py_read_timestamp(PyObject *timestamp, int64_t *milliseconds);
+bool py_check_size(int64_t size_bytes, int64_t limit_bytes);
+void py_input_release(py_input *input);
+
+/* route.c: a topic as appends see it, fixed for one version of the catalog. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *log; /* Opens partitions, and is asked to help when a write cannot go on. */
+    PyObject *name;
+    PyObject *compress; /* bytes-like -> bytes, or None. */
+    int codec;
+    pl_store *store;
+    uint64_t catalog_version;
+    unsigned fork_epoch;
+    double timeout_s;
+    pl_limits limits;
+    int64_t batch_bytes;
+    int64_t max_message_bytes;
+    int requires_key;
+    int partitioner;
+    int32_t partition_count;
+    pl_partition **partitions; /* NULL until first used. */
+    uint64_t rotation;
+    bool rotating;
+} py_route;
+
+extern PyTypeObject py_route_type;
+
+pl_partition *py_route_partition(py_route *route, int32_t index);
+
+/* Check the record against the topic's settings, and choose its partition. -1 on failure. */
+int32_t py_route_place(py_route *route, const pl_record *record, PyObject *partition,
+                       PyObject *partitioner);
+
+/* Read (value, key, headers, timestamp). Release `input` whatever the outcome. */
+bool py_route_read(py_route *route, PyObject *const *fields, py_input *input);
+
+/* staging.c: encoded records that wait to be written. */
+typedef struct {
+    pl_builder builder;
+    int64_t first_offset; /* -1 until stored. */
+} py_lane;
+
+typedef struct {
+    PyObject_HEAD
+    py_route *route;
+    PyObject *partitioner;
+    py_lane **lanes; /* One for each partition that has records. */
+    int64_t size_bytes;
+    bool sealed; /* Given to write(), which reads it without the GIL. */
+} py_staging;
+
+extern PyTypeObject py_staging_type;
+
+/* write.c */
+typedef struct {
+    pl_write write; /* First, so that the engine's pointers to it lead back here. */
+    py_route *route;
+    py_lane *lane;
+    pl_buffer compressed;
+} py_job;
+
+bool py_job_init(py_job *job, py_route *route, int32_t index, py_lane *lane);
+
+/* Store the jobs, waiting and retrying as needed, and set their lanes' first offsets. */
+bool py_run_jobs(pl_write **jobs, size_t count, bool atomic, bool wait);
+PyObject *py_write(PyObject *module, PyObject *arguments);
+PyObject *py_compress(PyObject *module, PyObject *arguments);

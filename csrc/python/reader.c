@@ -1,0 +1,200 @@
+/* The engine's cursor as a Python iterator, giving Records or columns.
+ *
+ * Damage is not raised here. The cursor just ends, and says where and why. */
+#include "module.h"
+
+#include <structmember.h>
+
+typedef struct {
+    PyObject_HEAD
+    pl_cursor cursor;
+    Py_buffer source;
+    Py_buffer unpacked; /* The current batch's records, if they are not in `source`. */
+    PyObject *topic, *key;
+    PyObject *unpack; /* (attributes, producer id, base offset, bytes) -> bytes, None or why not */
+    PyObject *damage;
+    int partition;
+    bool busy; /* In a call that has let go of the GIL. */
+} py_cursor;
+
+static PyObject *cursor_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(names)) {
+    py_cursor *self = (py_cursor *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    pl_filter *filter = &self->cursor.filter;
+    PyObject *topic, *key, *unpack;
+    int foreign;
+    if (!PyArg_ParseTuple(arguments, "y*UiLpO(LLLLO)", &self->source, &topic, &self->partition,
+                          &self->cursor.next_offset, &foreign, &unpack, &filter->start_offset,
+                          &filter->stop_offset, &filter->start_timestamp, &filter->last_timestamp,
+                          &key)) {
+        Py_DECREF(self);
+        return NULL;
+    }
+    self->topic = Py_NewRef(topic);
+    self->key = Py_NewRef(key);
+    self->unpack = Py_NewRef(unpack);
+    self->cursor.data = self->source.buf;
+    self->cursor.size_bytes = (size_t)self->source.len;
+    self->cursor.foreign = foreign;
+    if ((filter->has_key = PyBytes_Check(key)))
+        filter->key = (pl_span){(const uint8_t *)PyBytes_AS_STRING(key), PyBytes_GET_SIZE(key)};
+    return (PyObject *)self;
+}
+
+static void cursor_dealloc(PyObject *object) {
+    py_cursor *self = (py_cursor *)object;
+    PyBuffer_Release(&self->source);
+    PyBuffer_Release(&self->unpacked);
+    Py_XDECREF(self->topic);
+    Py_XDECREF(self->key);
+    Py_XDECREF(self->unpack);
+    Py_XDECREF(self->damage);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static bool check_idle(const py_cursor *self) {
+    if (self->busy)
+        PyErr_SetString(PyExc_RuntimeError, "two threads are using one iterator");
+    return !self->busy;
+}
+
+static bool unpack_batch(py_cursor *self) {
+    pl_cursor *cursor = &self->cursor;
+    const pl_batch *batch = &cursor->batch;
+    Py_ssize_t size_bytes = batch->size_bytes - PL_BATCH_HEADER_BYTES;
+    PyBuffer_Release(&self->unpacked);
+    self->busy = true;
+    PyObject *records = PyObject_CallFunction(
+        self->unpack, "iLLy#", (int)batch->attributes, (long long)batch->producer_id,
+        (long long)batch->base_offset, cursor->data + cursor->position - size_bytes, size_bytes);
+    self->busy = false;
+    if (records && PyUnicode_Check(records)) {
+        self->damage = records;
+        pl_cursor_reject(cursor, "");
+        return true;
+    }
+    bool done = records == Py_None;
+    if (records && !done && (done = !PyObject_GetBuffer(records, &self->unpacked, PyBUF_SIMPLE)))
+        pl_cursor_enter(cursor, self->unpacked.buf, (size_t)self->unpacked.len);
+    Py_XDECREF(records);
+    if (!done) /* Whoever goes on after the exception meets the same batch again. */
+        pl_cursor_reject(cursor, NULL);
+    return done;
+}
+
+static inline PyObject *next_record(py_cursor *self) {
+    pl_record record;
+    pl_step step;
+    while ((step = pl_cursor_next(&self->cursor, &record)) == PL_STEP_PACKED)
+        if (!unpack_batch(self))
+            return NULL;
+    if (step != PL_STEP_RECORD)
+        return NULL;
+    if (record.headers.length == 0)
+        return py_record_new(self->topic, self->partition, &record);
+    self->busy = true; /* Making tuples may run the collector, and so any code. */
+    PyObject *result = py_record_new(self->topic, self->partition, &record);
+    self->busy = false;
+    return result;
+}
+
+static PyObject *cursor_next(PyObject *object) {
+    return check_idle((py_cursor *)object) ? next_record((py_cursor *)object) : NULL;
+}
+
+static PyObject *cursor_take(PyObject *object, PyObject *limit) {
+    Py_ssize_t wanted = PyLong_AsSsize_t(limit);
+    PyObject *records = PyErr_Occurred() ? NULL : PyList_New(0);
+    for (PyObject *record; records && wanted-- > 0 && (record = cursor_next(object));) {
+        if (PyList_Append(records, record) < 0)
+            Py_CLEAR(records);
+        Py_DECREF(record);
+    }
+    if (PyErr_Occurred())
+        Py_CLEAR(records);
+    return records;
+}
+
+int py_cursor_drive(PyObject *object, pl_step (*loop)(void *, pl_cursor *), void *context) {
+    py_cursor *self = (py_cursor *)object;
+    if (!Py_IS_TYPE(object, &py_cursor_type)) {
+        PyErr_SetString(PyExc_TypeError, "expected a Cursor");
+        return -1;
+    }
+    for (;;) {
+        PyThreadState *thread = PyEval_SaveThread();
+        pl_step step = loop(context, &self->cursor);
+        PyEval_RestoreThread(thread);
+        if (step != PL_STEP_PACKED)
+            return step == PL_STEP_RECORD;
+        if (!unpack_batch(self))
+            return -1;
+    }
+}
+
+/* Rows point into one buffer, so they come from one unpacked batch or from a run of plain ones. */
+static Py_buffer *fill(py_cursor *self, int64_t *columns, size_t capacity, size_t *rows) {
+    pl_cursor *cursor = &self->cursor;
+    for (;;) {
+        if (cursor->records_left == 0)
+            PyBuffer_Release(&self->unpacked);
+        Py_buffer *origin = self->unpacked.obj ? &self->unpacked : &self->source;
+        bool one_batch = origin == &self->unpacked;
+        self->busy = true;
+        PyThreadState *thread = PyEval_SaveThread();
+        pl_step step = pl_cursor_fill(cursor, origin->buf, one_batch, columns, capacity, rows);
+        PyEval_RestoreThread(thread);
+        self->busy = false;
+        if (*rows > 0 && step == PL_STEP_PACKED)
+            pl_cursor_reject(cursor, NULL);
+        if (*rows > 0 || (step != PL_STEP_PACKED && !one_batch))
+            return origin;
+        if (step == PL_STEP_PACKED && !unpack_batch(self))
+            return NULL;
+    }
+}
+
+static PyObject *cursor_columns(PyObject *object, PyObject *target) {
+    py_cursor *self = (py_cursor *)object;
+    Py_buffer columns;
+    if (!check_idle(self) || PyObject_GetBuffer(target, &columns, PyBUF_WRITABLE) < 0)
+        return NULL;
+    size_t rows = 0, capacity = (size_t)columns.len / (PL_COLUMNS * sizeof(int64_t));
+    const Py_buffer *origin = fill(self, columns.buf, capacity, &rows);
+    PyBuffer_Release(&columns);
+    return origin ? Py_BuildValue("nO", (Py_ssize_t)rows, origin->obj) : NULL;
+}
+
+static PyObject *cursor_damage(PyObject *object, void *Py_UNUSED(closure)) {
+    py_cursor *self = (py_cursor *)object;
+    return self->damage ? Py_NewRef(self->damage) : Py_BuildValue("z", self->cursor.damage);
+}
+
+static PyMethodDef methods[] = {
+    {"take", cursor_take, METH_O, NULL},
+    {"columns", cursor_columns, METH_O, NULL},
+    {0},
+};
+
+static PyMemberDef members[] = {
+    {"position", T_PYSSIZET, offsetof(py_cursor, cursor.position), READONLY, NULL},
+    {"next_offset", T_LONGLONG, offsetof(py_cursor, cursor.next_offset), READONLY, NULL},
+    {0},
+};
+
+static PyGetSetDef properties[] = {{"damage", cursor_damage, NULL, NULL, NULL}, {0}};
+
+PyTypeObject py_cursor_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pylog._native._records.Cursor",
+    .tp_basicsize = sizeof(py_cursor),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = cursor_new,
+    .tp_dealloc = cursor_dealloc,
+    .tp_iter = PyObject_SelfIter,
+    .tp_iternext = cursor_next,
+    .tp_methods = methods,
+    .tp_members = members,
+    .tp_getset = properties,
+};

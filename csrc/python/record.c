@@ -1,0 +1,209 @@
+/* pylog.Record. Those that a read makes hold only bytes and text, so the collector never tracks
+ * them. One that a user or a deserializer builds may hold anything. */
+#include "module.h"
+
+#include <structmember.h>
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *topic, *key, *value, *headers;
+    long long offset, timestamp;
+    int partition;
+    bool tracked;
+} py_record;
+
+static PyObject *bytes_or_none(pl_span span) {
+    if (span.length < 0)
+        return Py_NewRef(Py_None);
+    return PyBytes_FromStringAndSize((const char *)span.data, span.length);
+}
+
+static PyObject *decode_headers(pl_span encoded) {
+    const uint8_t *at = encoded.data, *end = at + encoded.length;
+    int64_t count = 0;
+    if (!pl_get_varint(&at, end, &count) || count < 0 || count > encoded.length)
+        count = 0;
+    PyObject *headers = PyTuple_New(count);
+    for (int64_t i = 0; headers && i < count; i++) {
+        pl_span name, value;
+        /* The cursor has checked them, but a mapped file can change under us. */
+        PyObject *pair =
+            pl_get_header(&at, end, &name, &value)
+                ? Py_BuildValue(
+                      "NN", PyUnicode_DecodeUTF8((const char *)name.data, name.length, "replace"),
+                      bytes_or_none(value))
+                : PyErr_Format(PyExc_ValueError, "malformed headers");
+        if (pair)
+            PyTuple_SET_ITEM(headers, i, pair);
+        else
+            Py_CLEAR(headers);
+    }
+    return headers;
+}
+
+PyObject *py_decode_headers(PyObject *Py_UNUSED(module), PyObject *encoded) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(encoded, &view, PyBUF_SIMPLE) < 0)
+        return NULL;
+    PyObject *headers = decode_headers((pl_span){view.buf, view.len});
+    PyBuffer_Release(&view);
+    return headers;
+}
+
+PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *record) {
+    py_record *self = PyObject_GC_New(py_record, &py_record_type);
+    if (!self)
+        return NULL;
+    self->tracked = false;
+    self->topic = Py_NewRef(topic);
+    self->partition = partition;
+    self->offset = record->offset;
+    self->timestamp = record->timestamp;
+    self->key = bytes_or_none(record->key);
+    self->value = self->key ? bytes_or_none(record->value) : NULL;
+    self->headers = !self->value             ? NULL
+                    : record->headers.length ? decode_headers(record->headers)
+                                             : PyTuple_New(0);
+    if (!self->headers)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static PyObject *as_pairs(PyObject *headers) {
+    if (!headers || headers == Py_None)
+        return PyTuple_New(0);
+    PyObject *items = PyDict_Check(headers) ? PyDict_Items(headers) : PySequence_List(headers);
+    for (Py_ssize_t i = 0; items && i < PyList_GET_SIZE(items); i++) {
+        PyObject *pair = PySequence_Tuple(PyList_GET_ITEM(items, i));
+        if (!pair || PyList_SetItem(items, i, pair) < 0)
+            Py_CLEAR(items);
+    }
+    PyObject *pairs = items ? PyList_AsTuple(items) : NULL;
+    Py_XDECREF(items);
+    return pairs;
+}
+
+static PyObject *record_construct(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"topic", "partition", "offset",  "timestamp",
+                            "key",   "value",     "headers", NULL};
+    PyObject *topic, *key = Py_None, *value = Py_None, *headers = NULL;
+    int partition;
+    long long offset, timestamp;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "UiLL|OOO:Record", names, &topic,
+                                     &partition, &offset, &timestamp, &key, &value, &headers) ||
+        !(headers = as_pairs(headers)))
+        return NULL;
+    py_record *self = (py_record *)type->tp_alloc(type, 0);
+    if (!self) {
+        Py_DECREF(headers);
+        return NULL;
+    }
+    self->tracked = true;
+    self->topic = Py_NewRef(topic);
+    self->partition = partition;
+    self->offset = offset;
+    self->timestamp = timestamp;
+    self->key = Py_NewRef(key);
+    self->value = Py_NewRef(value);
+    self->headers = headers;
+    return (PyObject *)self;
+}
+
+static void release(py_record *self) {
+    Py_XDECREF(self->topic);
+    Py_XDECREF(self->key);
+    Py_XDECREF(self->value);
+    Py_XDECREF(self->headers);
+    PyObject_GC_Del(self);
+}
+
+static void record_dealloc(PyObject *object) {
+    py_record *self = (py_record *)object;
+    if (!self->tracked) {
+        release(self);
+        return;
+    }
+    PyObject_GC_UnTrack(object);
+    /* clang-format off */
+    Py_TRASHCAN_BEGIN(object, record_dealloc) /* Records can be nested deeper than the stack. */
+    release(self);
+    Py_TRASHCAN_END
+    /* clang-format on */
+}
+
+static int record_traverse(PyObject *object, visitproc visit, void *arg) {
+    py_record *self = (py_record *)object;
+    Py_VISIT(self->topic);
+    Py_VISIT(self->key);
+    Py_VISIT(self->value);
+    Py_VISIT(self->headers);
+    return 0;
+}
+
+static PyObject *as_tuple(PyObject *object) {
+    py_record *self = (py_record *)object;
+    return Py_BuildValue("OiLLOOO", self->topic, self->partition, self->offset, self->timestamp,
+                         self->key, self->value, self->headers);
+}
+
+static PyObject *record_compare(PyObject *self, PyObject *other, int operation) {
+    if (!Py_IS_TYPE(other, &py_record_type) || (operation != Py_EQ && operation != Py_NE))
+        Py_RETURN_NOTIMPLEMENTED;
+    PyObject *left = as_tuple(self), *right = left ? as_tuple(other) : NULL;
+    PyObject *result = right ? PyObject_RichCompare(left, right, operation) : NULL;
+    Py_XDECREF(left);
+    Py_XDECREF(right);
+    return result;
+}
+
+/* By its place alone, so that a deserialized value need not be hashable. */
+static Py_hash_t record_hash(PyObject *object) {
+    py_record *self = (py_record *)object;
+    PyObject *place = Py_BuildValue("OiL", self->topic, self->partition, self->offset);
+    Py_hash_t hash = place ? PyObject_Hash(place) : -1;
+    Py_XDECREF(place);
+    return hash;
+}
+
+static PyObject *record_repr(PyObject *object) {
+    py_record *self = (py_record *)object;
+    return PyUnicode_FromFormat(
+        "Record(topic=%R, partition=%d, offset=%lld, timestamp=%lld, key=%R, value=%R, headers=%R)",
+        self->topic, self->partition, self->offset, self->timestamp, self->key, self->value,
+        self->headers);
+}
+
+static PyObject *record_reduce(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return Py_BuildValue("ON", &py_record_type, as_tuple(self));
+}
+
+static PyMemberDef members[] = {
+    {"topic", T_OBJECT_EX, offsetof(py_record, topic), READONLY, NULL},
+    {"partition", T_INT, offsetof(py_record, partition), READONLY, NULL},
+    {"offset", T_LONGLONG, offsetof(py_record, offset), READONLY, NULL},
+    {"timestamp", T_LONGLONG, offsetof(py_record, timestamp), READONLY, "Epoch milliseconds."},
+    {"key", T_OBJECT_EX, offsetof(py_record, key), READONLY, NULL},
+    {"value", T_OBJECT_EX, offsetof(py_record, value), READONLY, NULL},
+    {"headers", T_OBJECT_EX, offsetof(py_record, headers), READONLY, "(name, value) pairs."},
+    {0},
+};
+
+static PyMethodDef methods[] = {{"__reduce__", record_reduce, METH_NOARGS, NULL}, {0}};
+
+PyTypeObject py_record_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pylog.Record",
+    .tp_doc =
+        "Record(topic, partition, offset, timestamp, key=None, value=None, headers=())\n--\n\n"
+        "One entry of a log. Immutable, and owns its bytes.",
+    .tp_basicsize = sizeof(py_record),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = record_construct,
+    .tp_dealloc = record_dealloc,
+    .tp_traverse = record_traverse,
+    .tp_richcompare = record_compare,
+    .tp_hash = record_hash,
+    .tp_repr = record_repr,
+    .tp_members = members,
+    .tp_methods = methods,
+};

@@ -1,0 +1,302 @@
+/* Encode records for one topic, a lane of batches for each partition, ahead of any lock.
+ *
+ * Threads may share a staging: all that can run Python code happens before a lane is touched. */
+#include "module.h"
+
+#include <structmember.h>
+
+#include "../io.h"
+
+enum { ROWS_BETWEEN_PAUSES = 1 << 16, BYTES_BETWEEN_PAUSES = 8 << 20, GUESS_BYTES = 1 << 20 };
+
+static PyObject *staging_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(names)) {
+    PyObject *route, *partitioner = Py_None;
+    if (!PyArg_ParseTuple(arguments, "O!|O", &py_route_type, &route, &partitioner))
+        return NULL;
+    py_lane **lanes = PyMem_Calloc((size_t)((py_route *)route)->partition_count, sizeof *lanes);
+    py_staging *self = (py_staging *)(lanes ? type->tp_alloc(type, 0) : PyErr_NoMemory());
+    if (!self) {
+        PyMem_Free(lanes);
+        return NULL;
+    }
+    self->route = (py_route *)Py_NewRef(route);
+    self->partitioner = Py_NewRef(partitioner);
+    self->lanes = lanes;
+    return (PyObject *)self;
+}
+
+static int staging_traverse(PyObject *object, visitproc visit, void *arg) {
+    Py_VISIT(((py_staging *)object)->route);
+    Py_VISIT(((py_staging *)object)->partitioner);
+    return 0;
+}
+
+static void staging_dealloc(PyObject *object) {
+    py_staging *self = (py_staging *)object;
+    PyObject_GC_UnTrack(object);
+    for (int32_t i = 0; i < self->route->partition_count; i++) {
+        if (self->lanes[i])
+            pl_buffer_free(&self->lanes[i]->builder.output);
+        PyMem_Free(self->lanes[i]);
+    }
+    PyMem_Free(self->lanes);
+    Py_DECREF(self->route);
+    Py_DECREF(self->partitioner);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static pl_builder *builder_for(py_staging *self, int32_t index) {
+    if (self->lanes[index])
+        return &self->lanes[index]->builder;
+    py_lane *lane = self->lanes[index] = PyMem_Malloc(sizeof *lane);
+    if (!lane)
+        return NULL;
+    lane->first_offset = -1;
+    pl_builder_init(&lane->builder, self->route->batch_bytes, 0);
+    return &lane->builder;
+}
+
+/* `expected` is how many such records may follow, to spare the lane from growing step by step. */
+static bool encode(py_staging *self, int32_t index, pl_record *record, size_t expected) {
+    pl_builder *builder = builder_for(self, index);
+    if (builder) {
+        size_t before = builder->output.size_bytes;
+        record->offset = builder->next_offset;
+        if (pl_builder_add(builder, record)) {
+            size_t added = builder->output.size_bytes - before;
+            self->size_bytes += (int64_t)added;
+            if (before == 0 && expected > 1) {
+                size_t guess = (added - PL_BATCH_HEADER_BYTES) * expected * 9 / 8;
+                pl_buffer_reserve(&builder->output, (size_t)pl_min((int64_t)guess, GUESS_BYTES));
+            }
+            return true;
+        }
+    }
+    PyErr_NoMemory();
+    return false;
+}
+
+/* add(value, key, headers, timestamp, partition) -> the bytes now staged, or None if sealed. */
+static PyObject *staging_add(PyObject *object, PyObject *const *fields, Py_ssize_t count) {
+    py_staging *self = (py_staging *)object;
+    if (count != 5)
+        return PyErr_Format(PyExc_TypeError, "add takes 5 arguments");
+    py_input input;
+    int32_t index = py_route_read(self->route, fields, &input)
+                        ? py_route_place(self->route, &input.record, fields[4], self->partitioner)
+                        : -1;
+    PyObject *result = NULL;
+    if (index >= 0 && self->sealed)
+        result = Py_NewRef(Py_None);
+    else if (index >= 0 && encode(self, index, &input.record, 1))
+        result = PyLong_FromLongLong(self->size_bytes);
+    py_input_release(&input);
+    return result;
+}
+
+/* One field of many records: None, a list or tuple, or the rows of a two-dimensional buffer. */
+typedef struct {
+    PyObject *source;
+    Py_buffer rows;
+    PyObject *item; /* Held while in use, since other code may change the list. */
+} column;
+
+static bool open_column(column *column, Py_ssize_t count) {
+    PyObject *source = column->source;
+    if (source == Py_None || PyList_Check(source) || PyTuple_Check(source))
+        return true;
+    if (PyObject_GetBuffer(source, &column->rows, PyBUF_C_CONTIGUOUS) < 0)
+        return false;
+    if (column->rows.ndim != 2 || column->rows.shape[0] != count)
+        PyErr_SetString(PyExc_ValueError, "a column must have a row for each record");
+    return !PyErr_Occurred();
+}
+
+static inline PyObject *hold_item(column *column, Py_ssize_t row) {
+    if (column->source == Py_None)
+        return Py_None;
+    Py_CLEAR(column->item);
+    if (column->rows.obj || row >= PySequence_Fast_GET_SIZE(column->source))
+        return PyErr_Format(PyExc_ValueError, "a list changed size while it was being appended");
+    return column->item = Py_NewRef(PySequence_Fast_GET_ITEM(column->source, row));
+}
+
+static inline bool read_cell(column *column, Py_ssize_t row, const char *role, int64_t limit_bytes,
+                             pl_span *span, Py_buffer *view) {
+    if (column->source == Py_None) {
+        *span = (pl_span){NULL, -1};
+        return true;
+    }
+    if (column->rows.obj) {
+        span->length = column->rows.shape[1] * column->rows.itemsize;
+        span->data = (const uint8_t *)column->rows.buf + row * span->length;
+        return true;
+    }
+    PyObject *item = hold_item(column, row);
+    return item && py_read_bytes(item, role, limit_bytes, span, view);
+}
+
+enum { VALUES, KEYS, HEADERS, TIMESTAMPS, COLUMNS };
+
+static inline bool read_row(column *columns, Py_ssize_t row, int64_t limit_bytes, py_input *input) {
+    pl_record *record = &input->record;
+    PyObject *item;
+    return read_cell(&columns[VALUES], row, "value", limit_bytes, &record->value,
+                     &input->value_view) &&
+           read_cell(&columns[KEYS], row, "key", limit_bytes, &record->key, &input->key_view) &&
+           (item = hold_item(&columns[HEADERS], row)) &&
+           (item == Py_None || py_read_headers(item, limit_bytes, input)) &&
+           (item = hold_item(&columns[TIMESTAMPS], row)) &&
+           (item == Py_None || py_read_timestamp(item, &record->timestamp));
+}
+
+static bool let_others_run(void) {
+    PyEval_RestoreThread(PyEval_SaveThread());
+    return PyErr_CheckSignals() == 0;
+}
+
+static bool add_rows(py_staging *self, column *columns, Py_ssize_t count, PyObject *partition,
+                     int64_t budget_bytes) {
+    py_route *route = self->route;
+    size_t expected = (size_t)count / (size_t)(partition == Py_None ? route->partition_count : 1);
+    int64_t now_ms = pl_io.now_ms(), pause_at_bytes = BYTES_BETWEEN_PAUSES;
+    for (Py_ssize_t row = 0; row < count && self->size_bytes <= budget_bytes; row++) {
+        py_input input;
+        py_input_init(&input);
+        input.record.timestamp = now_ms;
+        int32_t index = read_row(columns, row, route->max_message_bytes, &input)
+                            ? py_route_place(route, &input.record, partition, self->partitioner)
+                            : -1;
+        bool added = index >= 0 && encode(self, index, &input.record, expected);
+        py_input_release(&input);
+        if (!added)
+            return false;
+        if ((row + 1) % ROWS_BETWEEN_PAUSES == 0 || self->size_bytes > pause_at_bytes) {
+            pause_at_bytes = self->size_bytes + BYTES_BETWEEN_PAUSES;
+            if (!let_others_run())
+                return false;
+        }
+    }
+    return true;
+}
+
+/* add_many(count, values, keys, headers, timestamps, partition, budget_bytes), on a staging that
+ * no other thread has, and that is dropped if this fails. Stops early once past the budget. */
+static PyObject *staging_add_many(PyObject *object, PyObject *arguments) {
+    column columns[COLUMNS] = {0};
+    Py_ssize_t count;
+    PyObject *partition;
+    int64_t budget_bytes;
+    if (!PyArg_ParseTuple(arguments, "nOOOOOL", &count, &columns[VALUES].source,
+                          &columns[KEYS].source, &columns[HEADERS].source,
+                          &columns[TIMESTAMPS].source, &partition, &budget_bytes))
+        return NULL;
+    bool added = true;
+    for (int i = 0; i < COLUMNS; i++)
+        added = added && open_column(&columns[i], count);
+    added = added && add_rows((py_staging *)object, columns, count, partition, budget_bytes);
+    for (int i = 0; i < COLUMNS; i++) {
+        PyBuffer_Release(&columns[i].rows);
+        Py_XDECREF(columns[i].item);
+    }
+    return added ? Py_NewRef(Py_None) : NULL;
+}
+
+/* Move the records of another staging of the same route behind these, all or none. */
+static PyObject *staging_absorb(PyObject *object, PyObject *argument) {
+    py_staging *self = (py_staging *)object, *other = (py_staging *)argument;
+    if (!Py_IS_TYPE(argument, &py_staging_type) || other->route != self->route || self->sealed)
+        return PyErr_Format(PyExc_ValueError, "the stagings do not match");
+    for (int32_t i = 0; i < self->route->partition_count; i++)
+        if (other->lanes[i] && self->lanes[i] &&
+            !pl_buffer_reserve(&self->lanes[i]->builder.output,
+                               other->lanes[i]->builder.output.size_bytes))
+            return PyErr_NoMemory();
+    for (int32_t i = 0; i < self->route->partition_count; i++) {
+        if (!self->lanes[i]) {
+            self->lanes[i] = other->lanes[i];
+            other->lanes[i] = NULL;
+        } else if (other->lanes[i]) {
+            pl_builder *mine = &self->lanes[i]->builder, *theirs = &other->lanes[i]->builder;
+            pl_builder_close(mine);
+            pl_builder_close(theirs);
+            pl_buffer_append(&mine->output, theirs->output.data, theirs->output.size_bytes);
+            mine->next_offset += theirs->next_offset;
+            mine->records += theirs->records;
+            mine->min_timestamp = pl_min(mine->min_timestamp, theirs->min_timestamp);
+        }
+    }
+    self->size_bytes += other->size_bytes;
+    Py_RETURN_NONE;
+}
+
+static PyObject *describe_stored(py_lane *lane) {
+    return PyObject_CallFunction((PyObject *)&PyRange_Type, "LL", (long long)lane->first_offset,
+                                 (long long)(lane->first_offset + lane->builder.records));
+}
+
+/* Offsets count from 0, whatever a failed append left in the headers. */
+static PyObject *describe_unstored(py_lane *lane) {
+    pl_buffer *output = &lane->builder.output;
+    pl_builder_close(&lane->builder);
+    pl_batches_seal(output->data, output->size_bytes, -1);
+    pl_batch batch;
+    for (size_t at = 0, offset = 0; at < output->size_bytes; at += (size_t)batch.size_bytes) {
+        pl_put_i64(output->data + at, (int64_t)offset);
+        pl_batch_parse(output->data + at, &batch);
+        offset += (size_t)batch.records;
+    }
+    return PyBytes_FromStringAndSize((const char *)output->data, (Py_ssize_t)output->size_bytes);
+}
+
+static PyObject *describe_lanes(py_staging *self, bool stored) {
+    PyObject *lanes = PyDict_New();
+    for (int32_t i = 0; lanes && i < self->route->partition_count; i++) {
+        py_lane *lane = self->lanes[i];
+        if (!lane || lane->builder.records == 0 || (lane->first_offset >= 0) != stored)
+            continue;
+        PyObject *index = PyLong_FromLong(i);
+        PyObject *entry = !index ? NULL : stored ? describe_stored(lane) : describe_unstored(lane);
+        if (!entry || PyDict_SetItem(lanes, index, entry) < 0)
+            Py_CLEAR(lanes);
+        Py_XDECREF(index);
+        Py_XDECREF(entry);
+    }
+    return lanes;
+}
+
+static PyObject *staging_stored(PyObject *object, PyObject *Py_UNUSED(nothing)) {
+    return describe_lanes((py_staging *)object, true);
+}
+
+static PyObject *staging_unstored(PyObject *object, PyObject *Py_UNUSED(nothing)) {
+    return describe_lanes((py_staging *)object, false);
+}
+
+static PyMethodDef methods[] = {
+    {"add", (PyCFunction)(void (*)(void))staging_add, METH_FASTCALL, NULL},
+    {"add_many", staging_add_many, METH_VARARGS, NULL},
+    {"absorb", staging_absorb, METH_O, NULL},
+    {"stored", staging_stored, METH_NOARGS, NULL},
+    {"unstored", staging_unstored, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyMemberDef members[] = {
+    {"route", T_OBJECT_EX, offsetof(py_staging, route), READONLY, NULL},
+    {"size_bytes", T_LONGLONG, offsetof(py_staging, size_bytes), READONLY, NULL},
+    {"sealed", T_BOOL, offsetof(py_staging, sealed), 0, NULL},
+    {0},
+};
+
+PyTypeObject py_staging_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pylog._native._records.Staging",
+    .tp_basicsize = sizeof(py_staging),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = staging_new,
+    .tp_dealloc = staging_dealloc,
+    .tp_traverse = staging_traverse,
+    .tp_methods = methods,
+    .tp_members = members,
+};

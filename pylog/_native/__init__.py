@@ -1,0 +1,56 @@
+"""The only importer of the extension. What leaves this package is plain Python values."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import sys
+from typing import TYPE_CHECKING
+
+from pylog._errors import RecordTooLarge
+from pylog._native import _engine
+from pylog._native.status import make_error
+from pylog._times import to_record_time
+from pylog._values import Position
+
+if not TYPE_CHECKING:
+    # One shared object holds both modules, so that they share one engine.
+    _loader = importlib.machinery.ExtensionFileLoader(f"{__name__}._records", _engine.__file__)
+    sys.modules[_loader.name] = importlib.util.module_from_spec(
+        importlib.util.spec_from_loader(_loader.name, _loader)
+    )
+
+from pylog._native._records import (
+    Cleaner,
+    Cursor,
+    Lookup,
+    Mapping,
+    Record,
+    Route,
+    Staging,
+    bind,
+    compress,
+    decode_headers,
+    write,
+)
+
+__all__ = [
+    "Cleaner",
+    "Cursor",
+    "Lookup",
+    "Mapping",
+    "Record",
+    "Route",
+    "Staging",
+    "compress",
+    "decode_headers",
+    "now_ms",
+    "write",
+]
+
+bind(Position, RecordTooLarge, make_error, to_record_time)
+
+
+def now_ms() -> int:
+    """The date by the engine's clock, which stamps arrivals."""
+    return int(_engine.lib.pl_io.now_ms())

@@ -1,0 +1,162 @@
+from collections.abc import Callable, Iterable
+from collections.abc import Mapping as _Mapping
+from typing import Any, Self, TypeAlias, final
+
+from _typeshed import ReadableBuffer, WriteableBuffer
+
+_Headers: TypeAlias = tuple[tuple[str, bytes | None], ...]
+
+@final
+class Record:
+    __match_args__ = ("topic", "partition", "offset", "timestamp", "key", "value", "headers")
+    def __new__(
+        cls,
+        topic: str,
+        partition: int,
+        offset: int,
+        timestamp: int,
+        key: Any = None,
+        value: Any = None,
+        headers: Iterable[tuple[str, bytes | None]] | _Mapping[str, bytes | None] | None = (),
+    ) -> Self: ...
+    @property
+    def topic(self) -> str: ...
+    @property
+    def partition(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def key(self) -> Any:
+        """bytes or None, unless a deserializer made something else of it."""
+    @property
+    def value(self) -> Any:
+        """bytes or None, unless a deserializer made something else of it."""
+    @property
+    def headers(self) -> _Headers: ...
+
+@final
+class Mapping:
+    def __new__(cls, fd: int, path: bytes, size_bytes: int, /) -> Self: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+@final
+class Cursor:
+    position: int
+    next_offset: int
+    damage: str | None
+    def __new__(
+        cls,
+        data: ReadableBuffer,
+        topic: str,
+        partition: int,
+        next_offset: int,
+        foreign: bool,
+        unpack: Callable[[int, int, int, bytes], bytes | str | None],
+        selection: tuple[int, int, int, int, bytes | None],
+        /,
+    ) -> Self: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Record: ...
+    def take(self, limit: int, /) -> list[Record]: ...
+    def columns(self, target: WriteableBuffer, /) -> tuple[int, memoryview | bytes]: ...
+
+@final
+class Lookup:
+    def __new__(
+        cls,
+        topic: str,
+        partition: int,
+        start: int,
+        owner: object,
+        layout: tuple[int, int],
+        catalog: tuple[int, int],
+        /,
+    ) -> Self: ...
+    def add(self, base: int, end: int, data: memoryview, index: bytes, /) -> None: ...
+    def get(self, offset: object, /) -> Record | None: ...
+
+@final
+class Cleaner:
+    end_offset: int
+    dropped: int
+    stamped: int
+    tombstone_offset: int
+    first_horizon_ms: int
+    min_timestamp: int
+    codec: int
+    def __new__(
+        cls, first_offset: int, end_offset: int, budget_bytes: int, now_ms: int, horizon_ms: int, /
+    ) -> Self: ...
+    def map(self, cursor: Cursor, /) -> bool: ...
+    def copy(self, cursor: Cursor, /) -> bool: ...
+    def begin(self, base_offset: int, batch_bytes: int, /) -> None: ...
+    def take(self, next_offset: int, /) -> bytes: ...
+
+@final
+class Route:
+    is_current: bool
+    def __new__(
+        cls,
+        *,
+        log: object,
+        name: str,
+        store: int,
+        catalog_version: int,
+        timeout: float,
+        partitions: int,
+        partitioner: int,
+        requires_key: bool,
+        codec: int,
+        compress: Callable[[bytes], bytes] | None,
+        batch_bytes: int,
+        max_message_bytes: int,
+        fsync: bool,
+        segment_bytes: int,
+        segment_ms: int,
+        interval_bytes: int,
+        capacity_bytes: int,
+    ) -> Self: ...
+    def append(
+        self, value: object, key: object, headers: object, time: object, partition: object, /
+    ) -> Any: ...
+
+@final
+class Staging:
+    route: Route
+    size_bytes: int
+    sealed: bool
+    def __new__(
+        cls, route: Route, partitioner: Callable[[bytes | None, int], int] | None = None, /
+    ) -> Self: ...
+    def add(
+        self, value: object, key: object, headers: object, time: object, partition: object, /
+    ) -> int | None: ...
+    def add_many(
+        self,
+        count: int,
+        values: object,
+        keys: object,
+        headers: object,
+        times: object,
+        partition: object,
+        budget_bytes: int,
+        /,
+    ) -> None: ...
+    def absorb(self, other: Staging, /) -> None: ...
+    def stored(self) -> dict[int, range]: ...
+    def unstored(self) -> dict[int, bytes]: ...
+
+def bind(
+    position: type,
+    too_large: type[Exception],
+    make_error: Callable[[int, int, int, bytes, str], Exception],
+    to_milliseconds: Callable[[Any], int],
+    /,
+) -> None: ...
+def compress(batches: ReadableBuffer, codec: int, pack: Callable[[bytes], bytes], /) -> bytes: ...
+def decode_headers(encoded: ReadableBuffer, /) -> _Headers: ...
+def write(
+    stagings: tuple[Staging, ...], atomic: bool, wait: bool, guards: bytes = ..., /
+) -> None: ...

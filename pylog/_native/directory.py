@@ -1,0 +1,155 @@
+"""A store's directory, held by descriptor, and the file calls on paths relative to it."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pylog._errors import Closed, StorageError, Unavailable
+from pylog._native._engine import ffi, lib
+from pylog._native.files import File, Hold
+from pylog._native.status import address_of, call
+
+PAGE_BYTES = 4096
+
+
+@contextmanager
+def as_storage_error(action: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        raise StorageError(error.errno, f"{action} failed: {error.strerror}", path) from None
+
+
+@contextmanager
+def ignoring(*codes: int) -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        if error.errno not in codes:
+            raise
+
+
+def lock_byte(name: str) -> int:
+    """The byte of the lock file that stands for `name`. This is part of the format."""
+    digest = hashlib.sha256(name.encode()).digest()
+    return 1 << 60 | int.from_bytes(digest[:8], "little") >> 4
+
+
+class Words:
+    """64-bit words in a shared page. `address` is valid for as long as this is."""
+
+    __slots__ = ("_owner", "address", "values")
+
+    def __init__(self, pointer: Any, owner: object) -> None:
+        self.values = ffi.cast("uint64_t *", pointer)
+        self.address = address_of(pointer)
+        self._owner = owner
+
+
+class Directory:
+    def __init__(self, path: str, *, readonly: bool, timeout: float) -> None:
+        self.path = path
+        self.readonly = readonly
+        self.timeout = timeout
+        self.closed = False
+        with as_storage_error("open", path):
+            root = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        name = lib.pl_network_filesystem(root)
+        self.network_filesystem: str | None = ffi.string(name).decode() if name else None
+        opened = ffi.new("pl_store **")
+        call(lib.pl_store_open, root, readonly, opened)
+        self.handle = ffi.gc(opened[0], lib.pl_store_free)
+
+    def call(self, function: Callable[..., int], *arguments: Any) -> None:
+        call(function, *arguments, timeout=self.timeout)
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise Closed("the store is closed")
+
+    def attach(self) -> Words | None:
+        """Join the store's users. Gives the catalog's version, if there is a page to hold it."""
+        self.call(lib.pl_store_attach, self.handle)
+        word = lib.pl_store_catalog_version(self.handle)
+        return Words(word, self.handle) if word else None
+
+    def close(self) -> None:
+        self.closed = True
+        lib.pl_store_close(self.handle)
+
+    def open(self, path: str, flags: int = os.O_RDONLY) -> File:
+        return File(self.handle, path, flags)
+
+    def open_if_present(self, path: str, flags: int = os.O_RDONLY) -> File | None:
+        with ignoring(errno.ENOENT):
+            return self.open(path, flags)
+        return None
+
+    def read(self, path: str, most_bytes: int, position: int = 0) -> bytes | None:
+        """None if there is no such file."""
+        if (file := self.open_if_present(path)) is None:
+            return None
+        with file:
+            return bytes(file.read(position, max(min(most_bytes, file.size() - position), 0)))
+
+    def write(self, path: str, content: bytes, *, sync: bool) -> None:
+        with self.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as file:
+            file.write(0, content)
+            if sync:
+                file.sync()
+
+    def list(self, path: str = ".") -> list[str]:
+        with self.open(path, os.O_RDONLY | os.O_DIRECTORY) as file, as_storage_error("list", path):
+            return os.listdir(file.handle.fd)
+
+    def rename(self, source: str, target: str) -> None:
+        self.call(lib.pl_store_rename, self.handle, os.fsencode(source), os.fsencode(target))
+
+    def remove(self, path: str) -> None:
+        """A file that is already gone is no error."""
+        with ignoring(errno.ENOENT):
+            self.call(lib.pl_store_remove, self.handle, os.fsencode(path))
+
+    def make_directory(self, path: str) -> None:
+        self.call(lib.pl_store_make_directory, self.handle, os.fsencode(path))
+
+    def remove_directory(self, path: str) -> None:
+        self.call(lib.pl_store_remove_directory, self.handle, os.fsencode(path))
+
+    def sync(self, path: str = ".") -> None:
+        """Make a directory's entries durable."""
+        self.call(lib.pl_store_sync_directory, self.handle, os.fsencode(path))
+
+    def map_page(self, path: str) -> Words | None:
+        """A page that processes share, made if need be. None if read-only and there is none."""
+        page = ffi.new("void **")
+        self.call(lib.pl_store_map_page, self.handle, os.fsencode(path), page)
+        return Words(page[0], ffi.gc(page[0], lib.pl_store_unmap_page)) if page[0] else None
+
+    def hold(self) -> Hold:
+        return Hold(self.handle)
+
+    def try_lock(self, name: str, timeout: float = 0.0) -> Hold | None:
+        hold = self.hold()
+        return hold if hold.lock(lock_byte(name), timeout) else None
+
+    def lock(self, name: str) -> Hold:
+        if (hold := self.try_lock(name, self.timeout)) is None:
+            raise self.timed_out(name)
+        return hold
+
+    def timed_out(self, name: str) -> Unavailable:
+        return Unavailable(f"timed out waiting for {name}: a live process or thread holds its lock")
+
+    def is_alive(self, owner: int) -> bool:
+        return bool(lib.pl_store_owner_is_alive(self.handle, owner))
+
+    def wake_waiters(self) -> None:
+        lib.pl_wake_waiters(self.handle)

@@ -1,0 +1,88 @@
+"""Open files and kernel locks, through the engine's table of file calls."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Any
+
+from pylog._closing import Closing
+from pylog._errors import Unavailable
+from pylog._native import Mapping
+from pylog._native._engine import ffi, lib
+from pylog._native.status import call
+
+
+class File(Closing):
+    """Also closed when collected."""
+
+    __slots__ = ("handle", "path")
+
+    def __init__(self, store: Any, path: str, flags: int) -> None:
+        self.path = path
+        self.handle = ffi.gc(ffi.new("pl_file *", {"fd": -1}), lib.pl_file_close)
+        call(lib.pl_store_open_file, store, os.fsencode(path), flags, self.handle)
+
+    def size(self) -> int:
+        size_bytes = ffi.new("int64_t *")
+        call(lib.pl_file_size, self.handle, size_bytes)
+        return int(size_bytes[0])
+
+    def modified_ms(self) -> int:
+        return os.fstat(self.handle.fd).st_mtime_ns // 1_000_000
+
+    def inode(self) -> int:
+        return os.fstat(self.handle.fd).st_ino
+
+    def read(self, position: int, size_bytes: int) -> memoryview:
+        """Shorter only at the end of the file."""
+        data, got = bytearray(size_bytes), ffi.new("size_t *")
+        call(lib.pl_file_read, self.handle, ffi.from_buffer(data), size_bytes, position, got)
+        return memoryview(data)[: got[0]].toreadonly()
+
+    def map(self, size_bytes: int) -> memoryview:
+        """Outlives the descriptor. Touching a page past the end of the file is fatal."""
+        return memoryview(Mapping(self.handle.fd, os.fsencode(self.path), size_bytes))
+
+    def write(self, position: int, data: bytes | bytearray | memoryview) -> None:
+        call(lib.pl_file_write, self.handle, ffi.from_buffer(data), len(data), position)
+
+    def sync(self) -> None:
+        call(lib.pl_file_sync, self.handle)
+
+    def close(self) -> None:
+        lib.pl_file_close(self.handle)
+
+
+class Hold(Closing):
+    """Locks on bytes of the store's lock file. Closing, collection and death release them all."""
+
+    __slots__ = ("_handle",)
+
+    def __init__(self, store: Any) -> None:
+        opened = ffi.new("pl_hold **")
+        call(lib.pl_store_open_hold, store, opened)
+        self._handle = ffi.gc(opened[0], lib.pl_hold_free)
+
+    def lock(self, byte: int, timeout: float, *, shared: bool = False) -> bool:
+        """False if the time runs out. Polls, since the kernel's own wait has no timeout."""
+        deadline, pause = time.monotonic() + timeout, 0.0001
+        while True:
+            try:
+                call(lib.pl_hold_try, self._handle, byte, not shared)
+            except Unavailable:
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(pause)
+                pause = min(pause * 1.5, 0.005)
+            else:
+                return True
+
+    def new_owner(self) -> int:
+        """An id that counts as alive for as long as this is held."""
+        owner = ffi.new("uint64_t *")
+        call(lib.pl_hold_new_owner, self._handle, owner)
+        return int(owner[0])
+
+    def close(self) -> None:
+        lib.pl_hold_close(self._handle)

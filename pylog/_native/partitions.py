@@ -1,0 +1,187 @@
+"""The engine's handle on a partition, and what readers ask of several at once."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pylog._native._engine import ffi, lib
+from pylog._native.directory import Directory, Words
+from pylog._native.files import File
+from pylog._native.segments import SUMMARY, Summary
+from pylog._native.status import address_of, call
+
+_EXTENT = struct.Struct(f"<?7x2Q3q{SUMMARY.size}x2q")
+_SUMMARY_AT: int = ffi.offsetof("pl_extent", "active")
+_EXTENTS, _SIZE = ffi.typeof("pl_extent[]"), ffi.typeof("size_t *")
+
+
+class Progress(NamedTuple):
+    """See pl_progress."""
+
+    start_offset: int = 0
+    cleaner_offset: int = 0
+    tombstone_offset: int = 0
+
+
+class Extent(NamedTuple):
+    """See pl_extent."""
+
+    live: bool
+    layout_version: int
+    rewrite_version: int
+    start_offset: int
+    cleaner_offset: int
+    tombstone_offset: int
+    written_offset: int
+    appended_bytes: int
+    active: Summary
+
+
+class Guard(NamedTuple):
+    """Holds while the word at `address` is `expected`. Its user keeps that memory alive."""
+
+    address: int
+    expected: int
+
+
+def pack_guards(guards: Sequence[Guard]) -> bytes:
+    return b"".join([struct.pack("<QQ", *guard) for guard in guards])
+
+
+class Handle:
+    """See partition.h and sync.h."""
+
+    def __init__(
+        self, directory: Directory, name: str, topic_id: bytes, index: int, interval_bytes: int
+    ) -> None:
+        self.directory = directory
+        opened = ffi.new("pl_partition **")
+        arguments = name.encode(), topic_id, index, interval_bytes
+        directory.call(lib.pl_partition_open, directory.handle, *arguments, opened)
+        self.pointer = ffi.gc(opened[0], lib.pl_partition_free)
+        self.address = address_of(self.pointer)
+        self.layout_version = self._word(lib.PL_WORD_LAYOUT_VERSION)
+        self.rewrite_version = self._word(lib.PL_WORD_REWRITE_VERSION)
+
+    def _word(self, which: int) -> Words | None:
+        word = lib.pl_partition_word_at(self.pointer, which)
+        return Words(word, self.pointer) if word else None
+
+    def sync(self, offset: int) -> None:
+        self.directory.call(lib.pl_sync, self.pointer, offset)
+
+    def barrier(self, timeout: float) -> None:
+        call(lib.pl_barrier, self.pointer, timeout=timeout)
+
+    def checkpoint(self, progress: Progress | None = None) -> None:
+        saved = ffi.NULL if progress is None else ffi.new("pl_progress *", tuple(progress))
+        self.directory.call(lib.pl_checkpoint, self.pointer, saved)
+
+    def checkpoint_if_due(self) -> None:
+        """Does not wait for another holder of the partition's locks."""
+        if lib.pl_checkpoint_is_due(self.pointer):
+            call(lib.pl_checkpoint, self.pointer, ffi.NULL)
+
+    def has_appended(self) -> bool:
+        return bool(lib.pl_partition_has_appended(self.pointer))
+
+    def finish(self) -> None:
+        self.directory.call(lib.pl_finish, self.pointer)
+
+    def roll(self, base_offset: int) -> None:
+        self.directory.call(lib.pl_roll, self.pointer, base_offset)
+
+    def retire(self) -> None:
+        self.directory.call(lib.pl_partition_retire, self.pointer)
+
+    def release_files(self, *, everything: bool) -> None:
+        lib.pl_partition_release_files(self.pointer, everything)
+
+    def set_rewriting(self, rewriting: bool) -> None:
+        lib.pl_partition_set_rewriting(self.pointer, rewriting)
+
+    def note_deletion(self) -> None:
+        lib.pl_partition_note_deletion(self.pointer)
+
+    def _error_text(self) -> memoryview:
+        size_bytes = ffi.new(_SIZE)
+        text = lib.pl_partition_maintenance_error(self.pointer, size_bytes)
+        return memoryview(ffi.buffer(text, size_bytes[0]) if text else b"")
+
+    @property
+    def maintenance_error(self) -> str | None:
+        return bytes(self._error_text()).partition(b"\0")[0].decode(errors="replace") or None
+
+    @maintenance_error.setter
+    def maintenance_error(self, error: str | None) -> None:
+        text = self._error_text()
+        text[:] = (error or "").encode(errors="replace")[: len(text)].ljust(len(text), b"\0")
+
+    def note_size(self, extent: Extent, size_bytes: int) -> None:
+        """Tell appenders how large the partition was at `extent`."""
+        word = lib.pl_partition_word_at(self.pointer, lib.PL_WORD_FREED_BYTES)
+        ffi.cast("int64_t *", word)[0] = extent.appended_bytes - size_bytes
+
+
+def snapshot(handles: Sequence[Handle]) -> list[Extent]:
+    """The partitions' extents at one moment, in which each commit is whole or absent."""
+    count = len(handles)
+    extents = ffi.new(_EXTENTS, count)
+    pointers = [handle.pointer for handle in handles]
+    handles[0].directory.call(lib.pl_snapshot, pointers, count, extents, ffi.new(_SIZE))
+    data = ffi.buffer(extents)
+    return [
+        Extent._make(
+            (
+                *_EXTENT.unpack_from(data, at),
+                Summary._make(SUMMARY.unpack_from(data, at + _SUMMARY_AT)),
+            )
+        )
+        for at in range(0, count * _EXTENT.size, _EXTENT.size)
+    ]
+
+
+class Watch:
+    """Waits for any of several partitions to end elsewhere than at its entry in `offsets`."""
+
+    def __init__(self, directory: Directory, handles: Sequence[Handle]) -> None:
+        self._store = directory.handle
+        self._handles = list(handles)
+        self._pointers = ffi.new("pl_partition *[]", [handle.pointer for handle in handles])
+        self.offsets = ffi.new("int64_t[]", [-1] * len(handles))
+
+    def wait(self, first: int, guards: bytes, timeout: float) -> int:
+        """The first that has, counting round from `first`, or -1. See pl_wait()."""
+        return int(
+            lib.pl_wait(
+                self._store,
+                self._pointers,
+                self.offsets,
+                len(self._handles),
+                first,
+                ffi.from_buffer("pl_guard[]", guards),
+                len(guards) // 16,
+                int(timeout * 1e9),
+            )
+        )
+
+
+def new_word() -> Words:
+    """A word of private memory that a guard can watch."""
+    word = ffi.new("uint64_t *")
+    return Words(word, word)
+
+
+def read_state(directory: Directory, name: str) -> tuple[bytes, Progress, Summary]:
+    """The topic id, the progress and the synced mark that a partition's state file holds."""
+    state = ffi.new("pl_state *")
+    directory.call(lib.pl_state_read, directory.handle, name.encode(), state)
+    progress = Progress._make(getattr(state.progress, field) for field in Progress._fields)
+    return bytes(state.topic_id), progress, Summary.from_native(ffi.addressof(state, "mark"))
+
+
+def write_state(file: File, topic_id: bytes, progress: Progress, mark: Summary) -> None:
+    saved = ffi.new("pl_progress *", tuple(progress))
+    call(lib.pl_state_create, file.handle, topic_id, saved, mark.to_native())

@@ -1,0 +1,50 @@
+"""Call the engine, repeat what was only interrupted, and turn its errors into exceptions."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pylog import _errors
+from pylog._native._engine import ffi, lib
+from pylog._values import Damage
+
+_PLAIN: dict[int, type[Exception]] = {
+    lib.PL_NO_MEMORY: MemoryError,
+    lib.PL_CLOSED: _errors.Closed,
+    lib.PL_DELETED: _errors.TopicNotFound,
+    lib.PL_FULL: _errors.TopicFull,
+    lib.PL_UNSUPPORTED: _errors.Unsupported,
+}
+_ERROR = ffi.typeof("pl_error *")
+
+
+def make_error(status: int, errno: int, byte: int, raw_path: bytes, reason: str) -> Exception:
+    path = os.fsdecode(raw_path)
+    if status == lib.PL_IO:
+        return _errors.StorageError(errno, f"{reason} failed: {os.strerror(errno)}", path)
+    if status == lib.PL_CORRUPT:
+        topic, _, index = path.partition("/")[0].rpartition("-")
+        partition = int(index) if topic else None
+        return _errors.CorruptLog(Damage(path, byte, topic or None, partition, None, reason))
+    if status == lib.PL_BUSY:
+        return _errors.Unavailable(f"timed out waiting for {path}: {reason}")
+    if status == lib.PL_FENCED:
+        return _errors.Fenced(reason)
+    return _PLAIN[status](f"{path}: {reason}" if path else reason)
+
+
+def call(function: Callable[..., int], *arguments: Any, timeout: float = 0.0) -> None:
+    """Pass a last argument for the error. Signal handlers run between attempts."""
+    error = ffi.new(_ERROR)
+    started = time.monotonic()
+    while status := function(*arguments, error):
+        if status != lib.PL_BUSY or time.monotonic() - started >= timeout:
+            path, reason = ffi.string(error.path), ffi.string(error.reason).decode()
+            raise make_error(status, error.os_errno, error.byte, path, reason)
+
+
+def address_of(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))

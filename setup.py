@@ -1,0 +1,71 @@
+"""Build the engine, its cffi binding and the CPython layer into one shared object."""
+
+import os
+import re
+from pathlib import Path
+
+import cffi
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+MODULE = "pylog._native._engine"
+SOURCE = Path("csrc")
+INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
+C_ONLY = "/* ---- C only ---- */"
+# These bring in every other header that Python needs.
+BOUND = ("columns", "crc32c", "io", "journal", "linux", "roll", "segment", "survey", "sync", "wait")
+
+
+def bound_declarations() -> dict[str, str]:
+    """What each header offers above its "C only" line, after the headers that it includes."""
+    declarations: dict[str, str] = {}
+
+    def add(name: str) -> None:
+        text = (SOURCE / name).read_text().partition(C_ONLY)[0]
+        for included in INCLUDE.findall(text):
+            add(included)
+        declarations.setdefault(name, re.sub(r"^#.*", "", text, flags=re.MULTILINE))
+
+    for module in BOUND:
+        add(f"{module}.h")
+    return declarations
+
+
+class BuildWithBinding(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        declarations = bound_declarations()
+        builder = cffi.FFI()
+        builder.cdef("\n".join(declarations.values()))
+        builder.set_source(MODULE, "".join(f'#include "{name}"\n' for name in declarations))
+        binding = Path(self.build_temp, "binding.c")
+        binding.parent.mkdir(parents=True, exist_ok=True)
+        builder.emit_c_code(str(binding))
+        sources = extension.sources
+        extension.sources = [*sources, str(binding)]
+        try:
+            super().build_extension(extension)
+        finally:
+            extension.sources = sources
+
+
+setup(
+    cmdclass={"build_ext": BuildWithBinding},
+    ext_modules=[
+        Extension(
+            MODULE,
+            sources=sorted(map(str, SOURCE.rglob("*.c"))),
+            depends=sorted(map(str, SOURCE.rglob("*.h"))),
+            define_macros=[("_GNU_SOURCE", "1")],
+            extra_compile_args=[
+                # Not -I, which would let csrc/error.h and the like hide the system's headers.
+                f"-iquote{SOURCE}",
+                "-std=c11",
+                "-O3",
+                "-fvisibility=hidden",
+                "-pthread",
+                *os.environ.get("PYLOG_CFLAGS", "").split(),
+            ],
+            extra_link_args=["-pthread"],
+        )
+    ],
+)
