@@ -1,0 +1,1 @@
+"""Keep a store within its bounds: retention, compaction, and the threads that run them."""

@@ -1,0 +1,162 @@
+"""What one partition needs from retention and compaction right now, and doing it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from pylog._errors import Error, TopicFull
+from pylog._maintenance import compaction, files, policy, retention
+from pylog._native import now_ms
+from pylog._native.segments import Summary
+from pylog._storage import names
+from pylog._storage.commits import Commits
+from pylog._storage.log import TopicLog
+from pylog._storage.view import View
+from pylog._times import INT64_MAX
+from pylog._values import Removed
+
+NOTHING = Removed(0, 0)
+
+
+def total(parts: Iterable[Removed]) -> Removed:
+    removed = list(parts)
+    size_bytes = sum(part.size_bytes for part in removed)
+    return Removed(sum(part.records for part in removed), max(size_bytes, 0))
+
+
+class Chores:
+    """`patience` is how long to wait for another maintainer, in seconds."""
+
+    def __init__(self, log: TopicLog, index: int, commits: Commits, patience: float = 0.0) -> None:
+        self._log = log
+        self._commits = commits
+        self._patience = patience
+        self.partition = log.partition(index)
+        self.settings = log.entry().settings
+
+    def keep_from(self) -> int:
+        """The lowest offset that a group in `retain_for` has not committed."""
+        index, keep_from = self.partition.index, INT64_MAX
+        for group in self.settings.retain_for:
+            bookmark = self._commits.bookmarks(group, self._log, [index]).get(index)
+            keep_from = min(keep_from, 0 if bookmark is None else bookmark.offset)
+        return keep_from
+
+    def _look(self) -> tuple[View, list[Summary]]:
+        view, summaries = self.partition.consistently(lambda view: (view, view.summaries()))
+        if not view.extent.live and not self._log.storage.directory.readonly:
+            self.partition.handle.checkpoint()  # Raises what recovery does.
+        return view, summaries
+
+    def expired_below(self) -> int:
+        return policy.expired_below(self._look()[1], self.settings, now_ms(), self.keep_from())
+
+    def trim(self, start: int) -> Removed:
+        removed = retention.advance_start(self.partition, min(start, self.keep_from()))
+        self.sweep()
+        return removed
+
+    def expire(self) -> Removed:
+        if self.settings.expires and (start := self.expired_below()) > self.partition.view().start:
+            return self.trim(start)
+        self.sweep()
+        return NOTHING
+
+    def sweep(self) -> None:
+        """Left for later if another is at work on the partition, or a scan has pinned it."""
+        if files.needs_sweep(self.partition.view()) and (
+            hold := self.partition.try_maintenance_lock(self._patience)
+        ):
+            with hold:
+                self._log.entry()
+                files.sweep(self.partition)
+
+    def make_room(self, size_bytes: int) -> None:
+        if (capacity_bytes := self.settings.capacity_bytes) is not None:
+            self.expire()
+            view, summaries = self._look()
+            start = policy.room_below(summaries, capacity_bytes - size_bytes, self.keep_from())
+            if start is None:
+                raise self._full(size_bytes, capacity_bytes)
+            if start > view.shelf.bases[0]:
+                self.trim(start)
+                view, summaries = self._look()
+            used_bytes = sum(summary.size_bytes for summary in summaries)
+        else:  # The limit was lifted while the append was on its way.
+            view, used_bytes = self.partition.view(), -size_bytes
+        self.partition.handle.note_size(view.extent, used_bytes)
+
+    def _full(self, size_bytes: int, capacity_bytes: int) -> TopicFull:
+        place = f"{self.partition.path} has no room for {size_bytes} more bytes"
+        if size_bytes > capacity_bytes:
+            return TopicFull(f"{place}: that alone passes retention_bytes, {capacity_bytes}")
+        groups = " and ".join(map(repr, self.settings.retain_for))
+        return TopicFull(
+            f"{place}: it is at retention_bytes, {capacity_bytes}, and keeps what {groups} "
+            "has not committed"
+        )
+
+    def dirty_range(self, view: View, segments: list[Summary]) -> range:
+        first = max(view.start, view.extent.cleaner_offset)
+        stop = policy.cleanable_below(segments, self.settings, now_ms(), self.keep_from())
+        return range(first, max(first, stop))
+
+    def _plan(self, eager: bool) -> tuple[View, range] | None:
+        """The dirty range of the next pass, if one is called for."""
+        view, summaries = self._look()
+        if not (closed := summaries[:-1]):
+            return None
+        dirty, now = self.dirty_range(view, closed), now_ms()
+        tombstones_due = any(
+            0 < segment.seal(summary.next_offset).horizon_ms <= now
+            for segment, summary in zip(view.shelf.segments, closed, strict=False)
+            if summary.next_offset <= dirty.start
+        )
+        due = bool(dirty) if eager else policy.is_worth_cleaning(closed, dirty, self.settings, now)
+        return (view, dirty) if due or tombstones_due else None
+
+    def _roll_for_compaction(self, eager: bool) -> None:
+        view, summaries = self._look()
+        active = view.extent.active
+        wanted = eager or policy.is_overdue(active, self.settings, now_ms())
+        if wanted and self.dirty_range(view, summaries).stop > active.base_offset:
+            self.partition.handle.roll(active.base_offset)
+
+    def compact(self, should_stop: Callable[[compaction.Pass], bool], *, eager: bool) -> Removed:
+        """With `eager`, whatever the dirty ratio, and the active segment too."""
+        if not self.settings.compacts:
+            return NOTHING
+        self._roll_for_compaction(eager)
+        if self._plan(eager) is None:
+            return NOTHING
+        if (hold := self.partition.try_maintenance_lock(self._patience)) is None:
+            raise self._log.storage.directory.timed_out(names.maintenance_lock(self.partition.path))
+        with hold:
+            self._log.entry()
+            try:
+                return self._run_passes(should_stop, eager)
+            except (Error, MemoryError, compaction.Interrupted):
+                with suppress(Error):  # What was half written may be what fills the disk.
+                    files.sweep(self.partition)
+                raise
+
+    def _run_passes(self, should_stop: Callable[[compaction.Pass], bool], eager: bool) -> Removed:
+        """Ends though appends go on: no pass looks past what was closed at the first."""
+        if not files.sweep(self.partition) or (pins := files.exclude_pins(self.partition)) is None:
+            raise compaction.pinned(self.partition)
+        pins.close()
+        goal = self.partition.view().extent.active.base_offset
+        removed: list[Removed] = []
+        while plan := self._plan(eager or bool(removed)):
+            view, dirty = plan
+            last = dirty.start >= goal or not dirty
+            dirty = range(dirty.start, max(dirty.start, min(dirty.stop, goal)))
+            step = compaction.Pass(
+                self.partition, view, self.settings, dirty, now_ms(), should_stop
+            )
+            step.run()
+            removed.append(step.removed)
+            if last:
+                break
+        return total(removed)

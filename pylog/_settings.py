@@ -1,0 +1,228 @@
+"""Topic settings: their defaults, their checks, and how they combine. Touches no file."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from typing import Any
+
+from pylog._errors import Unsupported
+from pylog._times import INT64_MAX, MILLISECOND, as_integer
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+DAY_MS = 86_400_000
+MOST_PARTITIONS = 10_000
+CODECS = ("gzip", "snappy", "lz4", "zstd")  # Kafka numbers them from 1 in this order.
+PARTITIONERS = ("murmur2", "crc32", "round_robin")  # As the engine numbers them.
+STORE_ONLY = ("offsets_retention_ms", "max_transaction_bytes", "cleaner_memory_bytes")
+
+# Retention removes whole segments, so it overshoots its limit by up to this share.
+_SEGMENTS_PER_RETENTION = 8
+_TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What is in force for a topic. The defaults are the values here."""
+
+    fsync: bool = True
+    compression: str | None = None
+    partitioner: str = "murmur2"
+    segment_bytes: int = 256 * MIB
+    segment_ms: int = 7 * DAY_MS
+    index_interval_bytes: int = 4 * KIB
+    max_message_bytes: int = 16 * MIB
+    cleanup_policy: str = "delete"
+    retention_ms: int | None = None
+    retention_bytes: int | None = None
+    retention_clock: str = "arrival"
+    retain_for: tuple[str, ...] = ()
+    delete_retention_ms: int = DAY_MS
+    min_compaction_lag_ms: int = 0
+    max_compaction_lag_ms: int | None = None
+    min_cleanable_dirty_ratio: float = 0.5
+    replication_factor: int = 1
+    min_insync_replicas: int = 1
+    unclean_leader_election: bool = False
+    offsets_retention_ms: int | None = None
+    max_transaction_bytes: int = 256 * MIB
+    cleaner_memory_bytes: int = 256 * MIB
+
+    @property
+    def compacts(self) -> bool:
+        return "compact" in self.cleanup_policy
+
+    @property
+    def expires(self) -> bool:
+        limited = self.retention_ms is not None or self.retention_bytes is not None
+        return limited and "delete" in self.cleanup_policy
+
+    @property
+    def capacity_bytes(self) -> int | None:
+        """The size at which a partition refuses appends, if there is one."""
+        return self.retention_bytes if self.retain_for and self.expires else None
+
+    def for_topic(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _DEFAULTS if name not in STORE_ONLY}
+
+
+Check = Callable[[str, Any], Any]
+_DEFAULTS = {field.name: field.default for field in fields(Settings)}
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
+    return value
+
+
+def check_number(name: str, value: Any, lowest: int, highest: int = INT64_MAX) -> int:
+    if name.endswith("_ms") and isinstance(value, timedelta):
+        value = value // MILLISECOND
+    number = as_integer(value, name)
+    if number < lowest:
+        raise ValueError(f"{name} must be at least {lowest}")
+    if number > highest:
+        raise ValueError(f"{name} must be at most {highest}")
+    return number
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def check_label(name: str, value: Any) -> str:
+    """A group's name or a transaction's id: any text that Kafka's encoding can hold."""
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    if not 0 < len(value.encode()) <= 255:
+        raise ValueError(f"{name} must be 1 to 255 bytes long")
+    return value
+
+
+def check_topic_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a topic's name must be a str, not {type(name).__name__}")
+    if not is_topic_name(name):
+        raise ValueError(
+            f"{name[:300]!r} is no topic name: use 1 to 249 ASCII letters, digits, '.', '_' and '-'"
+        )
+    return name
+
+
+def is_topic_name(name: str) -> bool:
+    return _TOPIC_NAME.fullmatch(name) is not None and name not in (".", "..")
+
+
+def is_internal(topic: str) -> bool:
+    return topic.startswith("__")
+
+
+def _number(lowest: int, highest: int = INT64_MAX) -> Check:
+    return lambda name, value: check_number(name, value, lowest, highest)
+
+
+def _choice(*choices: str) -> Check:
+    return lambda name, value: check_choice(name, value, choices)
+
+
+def _policy(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        value = ",".join(sorted(part.strip() for part in value.split(",")))
+    return check_choice(name, value, ("delete", "compact", "compact,delete"))
+
+
+def _groups(name: str, value: Any) -> tuple[str, ...]:
+    if not isinstance(value, str | list | tuple | set | frozenset):
+        raise TypeError(f"{name} must be a group's name or several, not {type(value).__name__}")
+    names = [value] if isinstance(value, str) else value
+    return tuple(sorted({check_label(f"a group in {name}", group) for group in names}))
+
+
+def _ratio(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} must be between 0 and 1")
+    return float(value)
+
+
+def _one_copy(name: str, value: Any) -> int:
+    if check_number(name, value, 1) != 1:
+        raise Unsupported(f"a local store keeps one copy, so {name} can only be 1")
+    return 1
+
+
+_CHECKS: dict[str, Check] = {
+    "fsync": check_flag,
+    "compression": _choice(*CODECS),
+    "partitioner": _choice(*PARTITIONERS),
+    "segment_bytes": _number(KIB, 2 * GIB - 1),
+    "segment_ms": _number(1),
+    "index_interval_bytes": _number(0, 2 * GIB - 1),
+    "max_message_bytes": _number(1, GIB),
+    "cleanup_policy": _policy,
+    "retention_ms": _number(0),
+    "retention_bytes": _number(1),
+    "retention_clock": _choice("arrival", "record"),
+    "retain_for": _groups,
+    "delete_retention_ms": _number(0),
+    "min_compaction_lag_ms": _number(0),
+    "max_compaction_lag_ms": _number(1),
+    "min_cleanable_dirty_ratio": _ratio,
+    "replication_factor": _one_copy,
+    "min_insync_replicas": _one_copy,
+    "unclean_leader_election": check_flag,
+    "offsets_retention_ms": _number(0),
+    "max_transaction_bytes": _number(1, GIB),
+    "cleaner_memory_bytes": _number(64 * KIB),
+}
+
+
+def check_config(config: Mapping[str, Any], *, store_wide: bool = False) -> dict[str, Any]:
+    """Check what a caller gave, and put each value in its one stored form."""
+    checked = {}
+    for name, value in config.items():
+        if name not in _CHECKS:
+            nearest = difflib.get_close_matches(name, _CHECKS, n=1, cutoff=0.3)
+            hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+            raise ValueError(f"there is no setting {name!r}{hint}")
+        if name in STORE_ONLY and not store_wide:
+            raise ValueError(f"{name} belongs to the whole store: pass it to set_defaults()")
+        checked[name] = None if value is None else _CHECKS[name](name, value)
+    return checked
+
+
+def merge(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply checked changes. None means "off" where a setting can be, and else "not set here"."""
+    merged = {**stored, **changes}
+    return {
+        name: value
+        for name, value in merged.items()
+        if value is not None or _DEFAULTS.get(name) is None
+    }
+
+
+def resolve(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> Settings:
+    """The settings in force. Stored names that this version does not know are passed over."""
+    known = {name: value for name, value in {**defaults, **own}.items() if name in _CHECKS}
+    chosen = merge({}, check_config(known, store_wide=True))
+    plain = Settings(**chosen)
+    if plain.max_compaction_lag_ms and plain.max_compaction_lag_ms < plain.min_compaction_lag_ms:
+        raise ValueError("max_compaction_lag_ms cannot be below min_compaction_lag_ms")
+    if plain.expires:
+        for segment, retention, lowest in (
+            ("segment_bytes", plain.retention_bytes, KIB),
+            ("segment_ms", plain.retention_ms, 1000),
+        ):
+            if retention is not None:
+                share = max(retention // _SEGMENTS_PER_RETENTION, lowest)
+                chosen.setdefault(segment, min(share, getattr(plain, segment)))
+    return Settings(**chosen)

@@ -1,0 +1,49 @@
+"""pylog's JSON files: the text, and then a line with its CRC-32C. Replaced whole, by rename."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from pylog._errors import CorruptLog
+from pylog._native.directory import Directory
+from pylog._native.segments import crc32c
+from pylog._values import Damage
+
+_MOST_BYTES = 64 << 20
+
+
+def _trailer(body: bytes) -> bytes:
+    return b"\ncrc32c %08x\n" % crc32c(body)
+
+
+def damaged(path: str, reason: str) -> CorruptLog:
+    return CorruptLog(Damage(path, 0, None, None, None, reason))
+
+
+def read_document(directory: Directory, path: str) -> dict[str, Any] | None:
+    """None if there is no such file."""
+    content = directory.read(path, _MOST_BYTES)
+    if content is None:
+        return None
+    body = content[: -len(_trailer(b""))]
+    if content != body + _trailer(body):
+        raise damaged(path, "CRC mismatch")
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        raise damaged(path, "not a JSON object")
+    return document
+
+
+def write_document(
+    directory: Directory, path: str, document: dict[str, Any], *, durable: bool = True
+) -> None:
+    """The caller holds a lock that keeps other writers of `path` away."""
+    body = json.dumps(document, indent=1 if durable else None).encode()
+    directory.write(f"{path}.new", body + _trailer(body), sync=durable)
+    directory.rename(f"{path}.new", path)
+    if durable:
+        directory.sync()

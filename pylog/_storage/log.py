@@ -1,0 +1,109 @@
+"""A topic's partitions, opened on first use, and the route that its appends take."""
+
+from __future__ import annotations
+
+import errno
+from typing import TYPE_CHECKING
+
+from pylog._errors import StorageError, TopicNotFound
+from pylog._native import Route
+from pylog._native.status import address_of
+from pylog._settings import KIB, PARTITIONERS, Settings
+from pylog._storage import codecs, names
+from pylog._storage.catalog import Catalog, TopicEntry
+from pylog._storage.documents import damaged
+from pylog._storage.partition import Partition
+from pylog._storage.reader import Reader
+
+if TYPE_CHECKING:
+    from pylog._storage.storage import Storage
+
+# A point read checks a whole batch, so plain ones are small: just over the default index interval,
+# which gives each its own entry. Codecs need more to work on.
+_PLAIN_BATCH_BYTES = 4 * KIB + 256
+_COMPRESSED_BATCH_BYTES = 64 * KIB
+
+
+def batch_bytes(settings: Settings) -> int:
+    wanted = _COMPRESSED_BATCH_BYTES if settings.compression else _PLAIN_BATCH_BYTES
+    return min(wanted, settings.segment_bytes)
+
+
+class TopicLog:
+    """Bound to one topic's identity: another that takes its name is not this one."""
+
+    def __init__(self, storage: Storage, entry: TopicEntry) -> None:
+        self.storage = storage
+        self.name, self.id = entry.name, entry.id
+        self.opened: dict[int, Partition] = {}
+        self._entry = entry
+
+    def entry(self, catalog: Catalog | None = None) -> TopicEntry:
+        entry = (catalog or self.storage.catalog()).topics.get(self.name)
+        if entry is None or entry.id != self.id:
+            raise TopicNotFound(f"topic {self.name!r} was deleted")
+        if entry.inflate_limit_bytes != self._entry.inflate_limit_bytes:
+            for index, partition in list(self.opened.items()):
+                partition.reader = Reader(self.name, index, entry.inflate_limit_bytes)
+        self._entry = entry
+        return entry
+
+    def partition(self, index: int) -> Partition:
+        """`index` is one that the topic has."""
+        if (partition := self.opened.get(index)) is not None:
+            return partition
+        try:
+            opened = Partition(self.storage.directory, self.entry(), index, mmap=self.storage.mmap)
+        except StorageError as error:
+            if error.errno != errno.ENOENT:
+                raise
+            self.entry()
+            path = names.partition_directory(self.name, index)
+            raise damaged(path, "the partition's directory is missing") from None
+        return self.opened.setdefault(index, opened)
+
+    def partitions(self) -> list[Partition]:
+        return [self.partition(index) for index in range(self.entry().partitions)]
+
+    def route(self) -> Route:
+        """Good for as long as it `is_current`."""
+        storage = self.storage
+        storage.check_writable()
+        storage.directory.attach()
+        catalog = storage.catalog()
+        entry = self.entry(catalog)
+        settings = entry.settings
+        codec = codecs.number_of(settings.compression)
+        return Route(
+            log=self,
+            name=self.name,
+            store=address_of(storage.directory.handle),
+            catalog_version=catalog.version,
+            timeout=storage.directory.timeout,
+            partitions=entry.partitions,
+            partitioner=PARTITIONERS.index(settings.partitioner),
+            requires_key=settings.compacts,
+            codec=codec,
+            compress=codecs.compressor(codec) if codec else None,
+            batch_bytes=batch_bytes(settings),
+            max_message_bytes=settings.max_message_bytes,
+            fsync=settings.fsync,
+            segment_bytes=settings.segment_bytes,
+            segment_ms=settings.segment_ms,
+            interval_bytes=settings.index_interval_bytes,
+            capacity_bytes=settings.capacity_bytes or 0,
+        )
+
+    # The native write loop calls the rest by name.
+
+    def partition_address(self, index: int) -> int:
+        return self.partition(index).handle.address
+
+    def reset_journal(self) -> None:
+        self.storage.reset_journal()
+
+    def make_room(self, index: int, size_bytes: int) -> None:
+        self.storage.keeper.make_room(self, index, size_bytes)
+
+    def after_roll(self, index: int) -> None:
+        self.storage.keeper.after_roll(self, index)

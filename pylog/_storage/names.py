@@ -1,0 +1,43 @@
+"""The names of a partition's files and locks."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+STATE_FILE = "pylog.state"
+PAGE_FILE = "pylog.page"
+LOG, INDEX, TIME_INDEX, SEAL = ".log", ".index", ".timeindex", ".seal"
+CLEANED = ".cleaned"
+
+_SEGMENT_FILE = re.compile(r"([0-9]{20})(\..+)")
+
+
+class SegmentName(NamedTuple):
+    base_offset: int
+    suffix: str
+
+
+def partition_directory(topic: str, index: int) -> str:
+    return f"{topic}-{index}"
+
+
+def segment_path(directory: str, base_offset: int, suffix: str = LOG) -> str:
+    return f"{directory}/{base_offset:020d}{suffix}"
+
+
+def parse_segment_name(name: str) -> SegmentName | None:
+    match = _SEGMENT_FILE.fullmatch(name)
+    if match is None or int(match[1]) >= 2**63:
+        return None
+    return SegmentName(int(match[1]), match[2])
+
+
+def maintenance_lock(directory: str) -> str:
+    """Held by whoever deletes or replaces the partition's closed segments."""
+    return f"the maintenance of {directory}"
+
+
+def pin_lock(directory: str) -> str:
+    """Shared by readers who need those segments to stay; taken alone to delete or replace them."""
+    return f"the segments of {directory}"

@@ -1,0 +1,84 @@
+"""Fix what several partitions hold at one moment, so that nothing later changes what is read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pylog._errors import CorruptLog, Error, StorageError
+from pylog._native import Cursor
+from pylog._native.files import Hold
+from pylog._native.partitions import snapshot
+from pylog._storage import sources
+from pylog._storage.partition import Partition, pin
+from pylog._storage.reader import OnDamage
+from pylog._storage.view import Piece, Selection, View
+
+Select = Callable[[Partition, View], Selection]
+
+
+@dataclass(frozen=True, slots=True)
+class Portion:
+    """The part of one partition that a snapshot holds."""
+
+    partition: Partition
+    view: View
+    selection: Selection
+    pieces: list[Piece]
+    pin: Hold | None
+    """If there were too many segments to keep open, the lock that keeps them in place instead."""
+
+    def cursors(self, on_damage: OnDamage) -> Iterator[Cursor]:
+        for damage in self.view.damage:
+            on_damage(damage)
+        yield from self.partition.reader.cursors(self.pieces, self.selection, on_damage)
+
+
+def take_views(partitions: Sequence[Partition]) -> list[View]:
+    """Views in which each transaction is whole or absent."""
+    try:
+        extents = snapshot([partition.handle for partition in partitions])
+    except (CorruptLog, StorageError):
+        extents = [partition.extent() for partition in partitions]
+    return [partition.view(extent) for partition, extent in zip(partitions, extents, strict=True)]
+
+
+def take_snapshot(partitions: Sequence[Partition], select: Select) -> list[Portion]:
+    hold, pinned = None, False
+    while True:
+        views = take_views(partitions)
+        try:
+            portions = _open(partitions, views, select, hold, pinned)
+        except Error:
+            if all(map(Partition.is_valid, partitions, views)):
+                raise
+            continue
+        if portions is None:
+            hold, pinned = pin(partitions), True
+        elif all(map(Partition.is_valid, partitions, views)):
+            return portions
+
+
+def _open(
+    partitions: Sequence[Partition],
+    views: list[View],
+    select: Select,
+    hold: Hold | None,
+    pinned: bool,
+) -> list[Portion] | None:
+    """None if there are too many segments to do without being `pinned`."""
+    selections = list(map(select, partitions, views))
+    numbers = [list(view.numbers(chosen)) for view, chosen in zip(views, selections, strict=True)]
+    lazy = not sources.can_hold(sum(map(len, numbers)), mapped=partitions[0].home.mmap)
+    if lazy and not pinned:
+        return None
+    portions = []
+    for partition, view, selection, wanted in zip(
+        partitions, views, selections, numbers, strict=True
+    ):
+        pieces = []
+        for number in wanted:
+            pieces += (opened := view.pieces(number, selection, lazy=lazy))
+            partition.note_use(view, number, opened[0].source)
+        portions.append(Portion(partition, view, selection, pieces, hold if lazy else None))
+    return portions

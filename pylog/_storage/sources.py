@@ -1,0 +1,74 @@
+"""A segment's bytes: mapped, copied on demand, or already in memory.
+
+A source keeps its file readable after the file is deleted or replaced.
+"""
+
+from __future__ import annotations
+
+import resource
+import weakref
+from abc import ABC, abstractmethod
+
+from pylog._native.files import File
+
+# The kernel allows a process 65,530 mappings by default.
+_MOST_MAPPINGS = 4096
+_DESCRIPTOR_SHARE = 8
+_HEADROOM_BYTES = 4 << 20
+
+
+class Source(ABC):
+    size_bytes: int
+    """The file's size when it was last looked at. Nothing above this is ever touched."""
+
+    @abstractmethod
+    def read(self, position: int, size_bytes: int) -> memoryview:
+        """Shorter only where the source ends."""
+
+    def grow(self, size_bytes: int) -> bool:
+        """Take a live writer's word for the file's size. False if it must be opened again."""
+        self.size_bytes = max(self.size_bytes, size_bytes)
+        return True
+
+
+class MemorySource(Source):
+    def __init__(self, data: memoryview, size_bytes: int) -> None:
+        self.data = data
+        self.size_bytes = size_bytes
+
+    def read(self, position: int, size_bytes: int) -> memoryview:
+        return self.data[position : min(position + size_bytes, self.size_bytes)]
+
+
+class MappedSource(MemorySource):
+    def __init__(self, file: File, *, growing: bool) -> None:
+        size_bytes = file.size()
+        reach_bytes = 2 * size_bytes + _HEADROOM_BYTES if growing else max(size_bytes, 1)
+        super().__init__(file.map(reach_bytes), size_bytes)
+        self.inode = file.inode()
+        _mapped.add(self)
+
+    def grow(self, size_bytes: int) -> bool:
+        return size_bytes <= len(self.data) and super().grow(size_bytes)
+
+
+class CopyingSource(Source):
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self.size_bytes = file.size()
+        _copying.add(self)
+
+    def read(self, position: int, size_bytes: int) -> memoryview:
+        return self._file.read(position, max(min(size_bytes, self.size_bytes - position), 0))
+
+
+_mapped: weakref.WeakSet[Source] = weakref.WeakSet()
+_copying: weakref.WeakSet[Source] = weakref.WeakSet()
+
+
+def can_hold(count: int, *, mapped: bool) -> bool:
+    """Whether this process can afford so many more open sources."""
+    if mapped:
+        return len(_mapped) + count <= _MOST_MAPPINGS
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return limit < 0 or len(_copying) + count <= limit // _DESCRIPTOR_SHARE

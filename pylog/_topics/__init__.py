@@ -1,0 +1,1 @@
+"""Topics as users see them: appending, scanning and describing."""

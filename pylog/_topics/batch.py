@@ -1,0 +1,88 @@
+"""Records as NumPy columns that point into the log's own bytes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pylog._native import Cursor
+from pylog._native.columns import COLUMNS
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+# Small enough for the columns to stay in the processor's cache.
+_ROWS = 8192
+
+
+class Batch:
+    """A run of records from one partition, in order.
+
+    Each column is a read-only int64 array with a row for each record. Starts and lengths locate
+    keys and values in `buffer`; length -1 is null. For uncompressed data, `buffer` is a view of
+    the mapped segment, which stays valid for as long as any array or view of it is kept.
+    """
+
+    __slots__ = (
+        "_header_lengths",
+        "buffer",
+        "key_lengths",
+        "key_starts",
+        "offsets",
+        "partition",
+        "timestamps",
+        "value_lengths",
+        "value_starts",
+    )
+
+    def __init__(
+        self, partition: int, buffer: NDArray[np.uint8], columns: NDArray[np.int64]
+    ) -> None:
+        self.partition = partition
+        self.buffer = buffer
+        self.offsets: NDArray[np.int64] = columns[0]
+        self.timestamps: NDArray[np.int64] = columns[1]
+        self.key_starts: NDArray[np.int64] = columns[2]
+        self.key_lengths: NDArray[np.int64] = columns[3]
+        self.value_starts: NDArray[np.int64] = columns[4]
+        self.value_lengths: NDArray[np.int64] = columns[5]
+        self._header_lengths: NDArray[np.int64] = columns[6]
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __repr__(self) -> str:
+        first, last = self.offsets[0], self.offsets[-1]
+        return f"<pylog.Batch of {len(self)}: partition {self.partition}, offsets {first}-{last}>"
+
+    def key(self, i: int) -> memoryview | None:
+        """The key in row `i`, without a copy."""
+        return self._span(self.key_starts, self.key_lengths, i)
+
+    def value(self, i: int) -> memoryview | None:
+        """The value in row `i`, without a copy."""
+        return self._span(self.value_starts, self.value_lengths, i)
+
+    def _span(
+        self, starts: NDArray[np.int64], lengths: NDArray[np.int64], row: int
+    ) -> memoryview | None:
+        start, length = starts.item(operator.index(row)), lengths.item(operator.index(row))
+        return None if length < 0 else self.buffer.data[start : start + length]
+
+
+def batches_of(cursor: Cursor, partition: int) -> Iterator[Batch]:
+    import numpy as np
+
+    columns = np.empty((COLUMNS, _ROWS), np.int64)
+    while True:
+        rows, buffer = cursor.columns(columns.data)
+        if rows == 0:
+            return
+        if rows == _ROWS:
+            filled, columns = columns, np.empty_like(columns)
+        else:
+            filled = columns[:, :rows].copy()
+        filled.flags.writeable = False
+        yield Batch(partition, np.frombuffer(buffer, np.uint8), filled)

@@ -1,0 +1,97 @@
+"""Line up the arguments of append_many as columns that the native encoder can walk."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from pylog._native import Staging
+from pylog._times import INT64_MAX
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+Data: TypeAlias = "ReadableBuffer | str | None"
+Headers: TypeAlias = "Mapping[str, Data] | Iterable[tuple[str, Data]] | None"
+
+
+def _rows(array: Any, name: str) -> Any:
+    """A numeric or structured array as bytes, one row a record. Other arrays give their items."""
+    numpy = sys.modules["numpy"]
+    if array.ndim == 0:
+        raise TypeError(f"{name} must have at least one dimension")
+    if getattr(array, "mask", None) is not None and numpy.ma.is_masked(array):
+        raise TypeError(f"{name} has masked entries; fill them first")
+    if array.dtype.kind in "OSUT":
+        return array.tolist()
+    if array.dtype.hasobject:
+        raise TypeError(f"{name} has fields that hold Python objects, which cannot be stored")
+    if array.size == 0 or array.itemsize == 0:
+        return [b""] * len(array)
+    return numpy.ascontiguousarray(array).reshape(len(array), -1).view(numpy.uint8)
+
+
+def _times(array: Any) -> list[Any]:
+    numpy = sys.modules["numpy"]
+    if array.ndim != 1:
+        raise TypeError("timestamps must have one dimension")
+    if array.dtype.kind == "M":
+        if numpy.isnat(array).any():
+            raise ValueError("a timestamp cannot be NaT")
+        array = array.astype("datetime64[ms]").astype("int64")
+    items: list[Any] = array.tolist()
+    return items
+
+
+def _column(items: Any, name: str) -> Any:
+    if type(items) in (list, tuple):
+        return items
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(items, numpy.ndarray):
+        if name == "timestamps":
+            return _times(items)
+        return items.tolist() if name == "headers" else _rows(items, name)
+    # Each of these iterates, but over characters, bytes, keys or column names.
+    if isinstance(items, str | bytes | bytearray | memoryview | Mapping) or hasattr(
+        type(items), "columns"
+    ):
+        raise TypeError(f"{name} must hold one item for each record, not be a {_kind(items)}")
+    try:
+        iterator = iter(items)
+    except TypeError:
+        raise TypeError(f"{name} must be iterable, not {_kind(items)}") from None
+    return [_frozen(item) for item in iterator]
+
+
+def _frozen(item: Any) -> Any:
+    """A generator may hand out the same buffer again and again, refilled."""
+    if isinstance(item, bytearray | memoryview):
+        return bytes(item)
+    numpy = sys.modules.get("numpy")
+    return item.copy() if numpy is not None and isinstance(item, numpy.ndarray) else item
+
+
+def _kind(items: object) -> str:
+    return type(items).__name__
+
+
+def stage_many(
+    staging: Staging,
+    values: Any,
+    keys: Any,
+    headers: Any,
+    timestamps: Any,
+    partition: Any,
+    budget_bytes: int = INT64_MAX,
+) -> None:
+    """If this raises, drop `staging`. It stops early once it holds more than the budget."""
+    values = _column(values, "values")
+    others = []
+    for name, items in (("keys", keys), ("headers", headers), ("timestamps", timestamps)):
+        column = None if items is None else _column(items, name)
+        if column is not None and len(column) != len(values):
+            raise ValueError(f"there are {len(values)} values but {len(column)} {name}")
+        others.append(column)
+    keys, headers, timestamps = others
+    staging.add_many(len(values), values, keys, headers, timestamps, partition, budget_bytes)

@@ -1,0 +1,128 @@
+"""The ways to name a place in a topic, checked and reduced to one answer for each partition."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+from pylog._errors import OffsetOutOfRange
+from pylog._storage.partition import Partition
+from pylog._storage.view import Selection, View
+from pylog._times import INT64_MAX, as_integer, is_moment, to_milliseconds
+
+Place: TypeAlias = (
+    Literal["earliest", "latest"]
+    | datetime
+    | Mapping[tuple[str, int], int]
+    | Mapping[int, int]
+    | int
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    milliseconds: int
+
+
+Spot: TypeAlias = Literal["earliest", "latest"] | Moment | int
+"""A place within one partition."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spots:
+    """A checked place. `everywhere` holds for the partitions that `offsets` does not name."""
+
+    everywhere: Spot | None
+    offsets: dict[tuple[str, int], int]
+
+    def of(self, topic: str, partition: int) -> Spot | None:
+        return self.offsets.get((topic, partition), self.everywhere)
+
+
+NOWHERE = Spots(None, {})
+
+
+def check_partition(topic: str, partitions: int, partition: Any) -> int:
+    index = as_integer(partition, "partition")
+    if not 0 <= index < partitions:
+        shown = max(min(index, INT64_MAX), -INT64_MAX)
+        raise ValueError(f"topic {topic!r} has no partition {shown}; it has {partitions}")
+    return index
+
+
+def check_offset(offset: Any) -> int:
+    number = as_integer(offset, "an offset")
+    if number < 0:
+        raise ValueError("an offset cannot be negative")
+    return min(number, INT64_MAX)
+
+
+def parse_place(
+    place: Any, name: str, topics: Mapping[str, int], only_partition: int | None = None
+) -> Spots:
+    """`topics` gives the partition count of each topic meant. Offsets of others are passed over."""
+    if place is None:
+        return NOWHERE
+    if isinstance(place, str):
+        if place not in ("earliest", "latest"):
+            raise ValueError(f"{name} can be 'earliest' or 'latest', not {place!r}")
+        return Spots("earliest" if place == "earliest" else "latest", {})
+    if is_moment(place):
+        return Spots(Moment(to_milliseconds(place)), {})
+    if isinstance(place, Mapping):
+        return Spots(None, _parse_offsets(place, name, topics))
+    if isinstance(place, bool) or not hasattr(place, "__index__"):
+        raise TypeError(
+            f"{name} must be 'earliest', 'latest', an aware datetime, a mapping of offsets or an "
+            f"offset, not {type(place).__name__}"
+        )
+    if len(topics) != 1 or (only_partition is None and sum(topics.values()) != 1):
+        raise ValueError(
+            f"a bare offset is ambiguous among several partitions: give {name} as a mapping"
+        )
+    return Spots(None, {(next(iter(topics)), only_partition or 0): check_offset(place)})
+
+
+def _parse_offsets(
+    place: Mapping[Any, Any], name: str, topics: Mapping[str, int]
+) -> dict[tuple[str, int], int]:
+    offsets = {}
+    for key, offset in place.items():
+        if isinstance(key, tuple) and len(key) == 2 and isinstance(key[0], str):
+            topic, partition = key
+        elif len(topics) == 1:
+            topic, partition = next(iter(topics)), key
+        else:
+            raise ValueError(f"with several topics, the keys of {name} must be (topic, partition)")
+        if topic in topics:
+            offsets[topic, check_partition(topic, topics[topic], partition)] = check_offset(offset)
+    return offsets
+
+
+def out_of_range(partition: Partition, view: View, offset: int) -> OffsetOutOfRange:
+    held = f"offsets {view.start}-{view.end - 1}" if view.start < view.end else "nothing"
+    where = "before the start" if offset < view.start else "past the end"
+    return OffsetOutOfRange(
+        f"offset {offset} lies {where} of {partition.path}, which holds {held} "
+        f"and continues at {view.end}"
+    )
+
+
+def offset_at(partition: Partition, view: View, spot: Spot) -> int:
+    """A time gives the first record that is no older, or else the end. An offset is not checked."""
+    if isinstance(spot, Moment):
+        selection = Selection(view.start, view.end, spot.milliseconds)
+        record = partition.first_record(view, selection)
+        return view.end if record is None else record.offset
+    if isinstance(spot, str):
+        return view.start if spot == "earliest" else view.end
+    return spot
+
+
+def checked_offset_at(partition: Partition, view: View, spot: Spot) -> int:
+    offset = offset_at(partition, view, spot)
+    if not view.start <= offset <= view.end:
+        raise out_of_range(partition, view, offset)
+    return offset

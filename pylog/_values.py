@@ -1,0 +1,57 @@
+"""The small immutable values that the API hands out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+Offsets: TypeAlias = dict[tuple[str, int], int]
+"""An offset for each (topic, partition)."""
+
+
+class Position(NamedTuple):
+    """Where an appended record lies."""
+
+    partition: int
+    offset: int
+
+
+class Removed(NamedTuple):
+    """What a trim or a round of maintenance took out of a topic."""
+
+    records: int
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionInfo:
+    """A partition at one moment. It holds the offsets from `start` up to but excluding `end`."""
+
+    start: int
+    end: int
+    size_bytes: int
+    segments: int
+    maintenance_error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Damage:
+    """Bytes that cannot be trusted, and the offsets that are lost with them.
+
+    `path` is relative to the store. Reading can resume at `offsets.stop`. The other fields are
+    None where the file belongs to no partition, or where no record is affected.
+    """
+
+    path: str
+    byte: int
+    topic: str | None
+    partition: int | None
+    offsets: range | None
+    reason: str
+
+    def __str__(self) -> str:
+        text = f"{self.path} at byte {self.byte}: {self.reason}"
+        if not self.offsets:
+            return text
+        first, last = self.offsets.start, self.offsets.stop - 1
+        return f"{text} in offset {first}" if first == last else f"{text} in offsets {first}-{last}"
