@@ -15,17 +15,24 @@ def _header_at(source: Source, position: int) -> BatchHeader | None:
     return parse_header(source.read(position, BATCH_HEADER_BYTES))
 
 
-def _candidates(source: Source, position: int, limit_bytes: int) -> Iterator[int]:
+def _candidates(source: Source, position: int, limit_bytes: int, foreign: bool) -> Iterator[int]:
+    sign, at = (b"\x02", _EPOCH_AT + 4) if foreign else (_EPOCH_AND_MAGIC, _EPOCH_AT)
     for start in range(position + 1, limit_bytes, _WINDOW_BYTES):
-        window = bytes(source.read(start + _EPOCH_AT, _WINDOW_BYTES + len(_EPOCH_AND_MAGIC) - 1))
-        found = window.find(_EPOCH_AND_MAGIC)
+        window = bytes(source.read(start + at, _WINDOW_BYTES + len(sign) - 1))
+        found = window.find(sign)
         while found >= 0:
             yield start + found
-            found = window.find(_EPOCH_AND_MAGIC, found + 1)
+            found = window.find(sign, found + 1)
 
 
 def find_resume(
-    source: Source, position: int, limit_bytes: int, offset: int, next_offset: int
+    source: Source,
+    position: int,
+    limit_bytes: int,
+    offset: int,
+    next_offset: int,
+    *,
+    foreign: bool = False,
 ) -> tuple[int, int]:
     """The position and offset to go on from, when the batch that should hold `offset` is bad."""
     damaged = _header_at(source, position)
@@ -36,7 +43,7 @@ def find_resume(
         following = _header_at(source, after) if after < limit_bytes else None
         if resume == (following.base_offset if following else next_offset) and after <= limit_bytes:
             return after, resume
-    for candidate in _candidates(source, position, limit_bytes):
+    for candidate in _candidates(source, position, limit_bytes, foreign):
         header = _header_at(source, candidate)
         if (
             header is not None
