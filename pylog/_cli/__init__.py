@@ -1,0 +1,67 @@
+"""The `pylog` command. Each subcommand is the `command` of the module that has its name.
+
+`--help` imports them all, so none imports NumPy or Arrow at its top.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from pylog._cli import status
+
+_COMMANDS = (
+    "write",
+    "read",
+    "topic",
+    "group",
+    "info",
+    "dump",
+    "verify",
+    "salvage",
+    "backup",
+    "mirror",
+    "bench",
+    "demo",
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in _COMMANDS if importlib.util.find_spec(f"{__name__}.{name}")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with status.reporting_errors():
+            return super().invoke(ctx)
+
+
+@click.group("pylog", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pylog-store", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Kafka's log in a directory, with no server.
+
+    \b
+    Examples:
+      pylog demo
+      pylog write data events /var/log/syslog
+      pylog read data events --from 2h
+      pylog topic show data events
+
+    Exit status: 0 fine, 1 damage found, 2 wrong usage, 3 any other failure.
+    """
+
+
+def main() -> NoReturn:
+    with status.reporting_errors():
+        cli.main(prog_name="pylog", standalone_mode=False)
+    sys.exit(status.FINE)
