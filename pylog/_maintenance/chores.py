@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from pylog._errors import Error, TopicFull
 from pylog._maintenance import compaction, files, policy, retention
@@ -17,6 +18,8 @@ from pylog._times import INT64_MAX
 from pylog._values import Removed
 
 NOTHING = Removed(0, 0)
+
+ShouldStop = Callable[[compaction.Pass], bool]
 
 
 def total(parts: Iterable[Removed]) -> Removed:
@@ -64,28 +67,40 @@ class Chores:
         return NOTHING
 
     def sweep(self) -> None:
+        """Give back the space below the start."""
+        self._delete_dead_files()
+        # The roll comes second, since on a full disk it may need what the closed segments held.
+        view = self.partition.view()
+        if (active := view.extent.active).size_bytes and view.start >= view.end:
+            self.partition.handle.roll(active.base_offset)
+            self._delete_dead_files()
+
+    def _delete_dead_files(self) -> None:
         """Left for later if another is at work on the partition, or a scan has pinned it."""
         if files.needs_sweep(self.partition.view()) and (
             hold := self.partition.try_maintenance_lock(self._patience)
         ):
             with hold:
-                self._log.entry()
+                self._log.entry()  # The directory may by now be a new topic's.
                 files.sweep(self.partition)
 
     def make_room(self, size_bytes: int) -> None:
-        if (capacity_bytes := self.settings.capacity_bytes) is not None:
-            self.expire()
+        handle, capacity_bytes = self.partition.handle, self.settings.capacity_bytes
+        if capacity_bytes is None:  # The limit was lifted while the append was on its way.
+            handle.note_size(self.partition.extent(), -size_bytes)
+            return
+        extent = self.partition.extent()
+        if extent.written_offset > extent.active.next_offset:
+            handle.sync(extent.written_offset)  # A view counts only what readers may see.
+        self.expire()
+        view, summaries = self._look()
+        start = policy.room_below(summaries, capacity_bytes - size_bytes, self.keep_from())
+        if start is None:
+            raise self._full(size_bytes, capacity_bytes)
+        if start > view.shelf.bases[0]:
+            self.trim(start)
             view, summaries = self._look()
-            start = policy.room_below(summaries, capacity_bytes - size_bytes, self.keep_from())
-            if start is None:
-                raise self._full(size_bytes, capacity_bytes)
-            if start > view.shelf.bases[0]:
-                self.trim(start)
-                view, summaries = self._look()
-            used_bytes = sum(summary.size_bytes for summary in summaries)
-        else:  # The limit was lifted while the append was on its way.
-            view, used_bytes = self.partition.view(), -size_bytes
-        self.partition.handle.note_size(view.extent, used_bytes)
+        handle.note_size(view.extent, sum(summary.size_bytes for summary in summaries))
 
     def _full(self, size_bytes: int, capacity_bytes: int) -> TopicFull:
         place = f"{self.partition.path} has no room for {size_bytes} more bytes"
@@ -98,20 +113,22 @@ class Chores:
         )
 
     def dirty_range(self, view: View, segments: list[Summary]) -> range:
-        first = max(view.start, view.extent.cleaner_offset)
+        """The offsets that compaction has not covered. It may touch nothing from the stop on."""
         stop = policy.cleanable_below(segments, self.settings, now_ms(), self.keep_from())
-        return range(first, max(first, stop))
+        return range(min(max(view.start, view.extent.cleaner_offset), stop), stop)
 
-    def _plan(self, eager: bool) -> tuple[View, range] | None:
-        """The dirty range of the next pass, if one is called for."""
+    def _plan(self, eager: bool, goal: int = INT64_MAX) -> tuple[View, range] | None:
+        """The dirty range of the next pass, up to `goal`, if a pass is called for."""
         view, summaries = self._look()
         if not (closed := summaries[:-1]):
             return None
         dirty, now = self.dirty_range(view, closed), now_ms()
+        dirty = range(min(dirty.start, goal), min(dirty.stop, goal))
+        # A segment that is only partly clean may stay due after a pass, so it counts only if eager.
         tombstones_due = any(
             0 < segment.seal(summary.next_offset).horizon_ms <= now
             for segment, summary in zip(view.shelf.segments, closed, strict=False)
-            if summary.next_offset <= dirty.start
+            if (summary.base_offset + 1 if eager else summary.next_offset) <= dirty.start
         )
         due = bool(dirty) if eager else policy.is_worth_cleaning(closed, dirty, self.settings, now)
         return (view, dirty) if due or tombstones_due else None
@@ -123,7 +140,7 @@ class Chores:
         if wanted and self.dirty_range(view, summaries).stop > active.base_offset:
             self.partition.handle.roll(active.base_offset)
 
-    def compact(self, should_stop: Callable[[compaction.Pass], bool], *, eager: bool) -> Removed:
+    def compact(self, should_stop: ShouldStop, *, eager: bool) -> Removed:
         """With `eager`, whatever the dirty ratio, and the active segment too."""
         if not self.settings.compacts:
             return NOTHING
@@ -133,30 +150,44 @@ class Chores:
         if (hold := self.partition.try_maintenance_lock(self._patience)) is None:
             raise self._log.storage.directory.timed_out(names.maintenance_lock(self.partition.path))
         with hold:
-            self._log.entry()
+            self._log.entry()  # The directory may by now be a new topic's.
             try:
                 return self._run_passes(should_stop, eager)
-            except (Error, MemoryError, compaction.Interrupted):
-                with suppress(Error):  # What was half written may be what fills the disk.
+            finally:
+                with suppress(Error):  # What was left half written may be what fills the disk.
                     files.sweep(self.partition)
-                raise
 
-    def _run_passes(self, should_stop: Callable[[compaction.Pass], bool], eager: bool) -> Removed:
+    def _run_passes(self, should_stop: ShouldStop, eager: bool) -> Removed:
         """Ends though appends go on: no pass looks past what was closed at the first."""
         if not files.sweep(self.partition) or (pins := files.exclude_pins(self.partition)) is None:
             raise compaction.pinned(self.partition)
         pins.close()
         goal = self.partition.view().extent.active.base_offset
         removed: list[Removed] = []
-        while plan := self._plan(eager or bool(removed)):
+        while self.settings.compacts and (plan := self._plan(eager or bool(removed), goal)):
             view, dirty = plan
-            last = dirty.start >= goal or not dirty
-            dirty = range(dirty.start, max(dirty.start, min(dirty.stop, goal)))
-            step = compaction.Pass(
-                self.partition, view, self.settings, dirty, now_ms(), should_stop
-            )
-            step.run()
+            step = self._new_pass(view, dirty, should_stop)
+            try:
+                step.run()
+            except compaction.Interrupted:
+                if should_stop(step):
+                    raise
+                self.settings = self._log.entry().settings
+            else:
+                if not dirty:
+                    return total([*removed, step.removed])
             removed.append(step.removed)
-            if last:
-                break
         return total(removed)
+
+    def _new_pass(self, view: View, dirty: range, should_stop: ShouldStop) -> compaction.Pass:
+        """One that also stops when the settings change, since they may now protect its records."""
+        # pylog's own topics take no other default from the store.
+        budget_bytes = self._log.storage.catalog().defaults.cleaner_memory_bytes
+        return compaction.Pass(
+            self.partition,
+            view,
+            replace(self.settings, cleaner_memory_bytes=budget_bytes),
+            dirty,
+            now_ms(),
+            lambda step: should_stop(step) or self._log.entry().settings != self.settings,
+        )

@@ -61,8 +61,13 @@ class Pass:
         horizon_ms = min(now_ms + settings.delete_retention_ms, INT64_MAX)
         budget_bytes = settings.cleaner_memory_bytes
         self._cleaner = Cleaner(dirty.start, dirty.stop, budget_bytes, now_ms, horizon_ms)
-        self.swaps = 0
+        self._swaps = 0
         self.removed = Removed(0, 0)
+
+    @property
+    def has_paid_off(self) -> bool:
+        """Whether it has freed as much as was appended since the store was last closed by all."""
+        return self._swaps > 0 and self.removed.size_bytes >= self._view.extent.appended_bytes
 
     def run(self) -> None:
         """Covers as much of the dirty range as fits the memory allowed."""
@@ -80,9 +85,12 @@ class Pass:
         next_offset = self._view.next_offset(number)
         piece = Piece(segment, source, 0, segment.base_offset, next_offset, INT64_MAX)
         for cursor in self._partition.reader.cursors([piece], selection):
-            if self._should_stop(self):
-                raise Interrupted
+            self._stop_if_asked()
             yield cursor
+
+    def _stop_if_asked(self) -> None:
+        if self._should_stop(self):
+            raise Interrupted
 
     def _map_keys(self) -> None:
         selection = Selection(self._dirty.start, self._dirty.stop)
@@ -113,6 +121,7 @@ class Pass:
                 directory.remove(path)
                 return first + 1
             file.sync()
+        self._stop_if_asked()
         self._swap(output.indexes.finished(), inputs)
         return first + len(inputs)
 
@@ -157,7 +166,7 @@ class Pass:
                 partition.handle.checkpoint(Progress(tombstone_offset=cleaner.tombstone_offset))
             seal = Seal(summary, cleaner.first_horizon_ms)
             files.swap(partition, self._view.shelf.layout, indexes, seal)
-        self.swaps += 1
+        self._swaps += 1
         self.removed = Removed(
             self.removed.records + cleaner.dropped,
             self.removed.size_bytes + sum(each.size_bytes for each in inputs) - summary.size_bytes,

@@ -81,6 +81,9 @@ def _settle_swaps(partition: Partition, layout: Layout) -> None:
         # Whoever died may not have synced the rename on which the rest depends.
         partition.home.directory.sync(partition.path)
         for base_offset, next_offset in layout.swapped.items():
+            # They may be the replaced log's. Missing ones are rebuilt.
+            _remove(partition, base_offset, names.INDEX)
+            _remove(partition, base_offset, names.TIME_INDEX)
             _finish_swap(partition, layout, base_offset, next_offset)
         # A cleaned seal must never outlast the cleaned log that marks it as uncommitted.
         for suffix in (CLEANED_SEAL, CLEANED_LOG):

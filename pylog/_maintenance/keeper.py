@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 
 from pylog import _forks
 from pylog._errors import Closed, Error, TopicNotFound, Unavailable
-from pylog._maintenance.chores import Chores, total
+from pylog._maintenance.chores import NOTHING, Chores, ShouldStop, total
 from pylog._maintenance.compaction import Interrupted, Pass
 from pylog._native import journal
 from pylog._storage import lifecycle
@@ -31,10 +31,13 @@ _SYNC_INTERVAL = 0.8
 _ROUND_INTERVAL = 1.0
 _RETRY_INTERVAL = 5.0
 _CLOSING_BUDGET = 1.0
+# A store that is open for less than this cannot count on its background thread to keep up.
+_BRIEF_VISIT = 60.0
 # Looking for work takes at most about one part in this many of a processor.
 _IDLE_SHARE = 200
 
-ShouldStop = Callable[[Pass], bool]
+# These end a chore without anything being wrong.
+_NO_FAILURES = Closed, TopicNotFound, Unavailable, Interrupted
 
 
 class Keeper:
@@ -44,6 +47,8 @@ class Keeper:
         self.errands: list[Callable[[], None]] = []
         """More work for each round, from the layers above."""
         self._stopping = False
+        self._deadline = math.inf
+        self._is_brief = True
         self._after_fork()
         _forks.watch(self)
 
@@ -52,15 +57,17 @@ class Keeper:
         self._started = False
         self._starting = threading.Lock()
         self._stop = threading.Event()
+        self._started_at = time.monotonic()
+        self._failures: dict[str, str] = {}
         self._retry_at: dict[tuple[str, int], float] = {}
 
     def keep_running(self) -> None:
         if self._started or self._stopping or not self._starting.acquire(blocking=False):
             return
         self._started = True
-        loops = [self._sync_loop] + [self._maintenance_loop] * (
-            not self._storage.directory.readonly
-        )
+        loops = [self._sync_loop]
+        if not self._storage.directory.readonly:
+            loops.append(self._maintenance_loop)
         for loop in loops:
             thread = threading.Thread(target=loop, name=f"pylog{loop.__name__}", daemon=True)
             with suppress(RuntimeError):  # The interpreter is shutting down, and close() is next.
@@ -71,26 +78,25 @@ class Keeper:
         """Apart from maintenance, so that a long compaction does not hold up a sync."""
         storage = self._storage
         while not self._stop.wait(_SYNC_INTERVAL):
-            with _logging_failure("releasing deleted files"):
+            with self._logging_failure("releasing deleted files"):
                 storage.release_stale_files()
             if storage.directory.readonly:
                 continue
             for partition in storage.opened_partitions():
-                with _logging_failure(f"syncing {partition.path}"):
+                with self._logging_failure(f"syncing {partition.path}"):
                     if not self._stopping:
                         partition.handle.checkpoint_if_due()
-            with _logging_failure("emptying the journal"):
+            with self._logging_failure("emptying the journal"):
                 if any(storage.opened_partitions()) and journal.needs_checkpoint(storage.directory):
                     storage.reset_journal()
 
     def _maintenance_loop(self) -> None:
         interval = _ROUND_INTERVAL
         while not self._stop.wait(interval):
-            looking = self._round(lambda _: self._stopping, lambda: self._stopping)
-            interval = max(_ROUND_INTERVAL, looking * _IDLE_SHARE)
+            interval = max(_ROUND_INTERVAL, self._round() * _IDLE_SHARE)
 
     def _places(self) -> list[tuple[TopicLog, int]]:
-        """The partitions that have a policy, and those that a trim may have left files in."""
+        """The partitions that have a policy, and those that a trim or a failure left work in."""
         places = []
         for entry in self._storage.catalog().topics.values():
             with suppress(TopicNotFound):
@@ -98,55 +104,95 @@ class Keeper:
                 if entry.settings.expires or entry.settings.compacts:
                     places += [(log, index) for index in range(entry.partitions)]
                 else:
-                    opened = list(log.opened.items())
-                    places += [(log, index) for index, part in opened if part.was_trimmed()]
+                    places += [
+                        (log, index)
+                        for index, partition in list(log.opened.items())
+                        if partition.was_trimmed() or partition.handle.maintenance_error
+                    ]
         return places
 
-    def _round(self, should_stop: ShouldStop, is_over: Callable[[], bool]) -> float:
+    def _is_due(self, log: TopicLog, index: int) -> bool:
+        now, partition = time.monotonic(), log.opened.get(index)
+        if now < self._retry_at.get((log.id, index), -math.inf):
+            return False
+        has_written = partition is not None and partition.handle.has_appended()
+        return now < self._deadline or (self._is_brief and has_written)
+
+    def _should_stop(self, step: Pass) -> bool:
+        """Brief visits each free what they wrote, or no number of them would finish a pass."""
+        return time.monotonic() >= self._deadline and (step.has_paid_off or not self._is_brief)
+
+    def _round(self) -> float:
         """Gives the processor time spent on partitions that turned out to need nothing."""
         looking, places = 0.0, []
-        with _logging_failure("maintenance"):
+        with self._logging_failure("reading the catalog"):
             places = self._places()
         # A round that is cut short must not always miss the same partitions.
         random.Random().shuffle(places)
         for log, index in places:
-            if is_over():
-                return looking
-            if time.monotonic() < self._retry_at.get((log.id, index), -math.inf):
+            if not self._is_due(log, index):
                 continue
             started, is_new = time.thread_time(), index not in log.opened
-            with suppress(Exception), self._chores(log, index) as chores:
-                removed = total([chores.expire(), chores.compact(should_stop, eager=False)])
-                chores.partition.handle.maintenance_error = None
-                if removed == (0, 0) and not is_new:
+            with suppress(Exception):
+                removed = self._tend(log, index, eager=False)
+                if removed == NOTHING and not is_new:
                     looking += min(time.thread_time() - started, 0.005)
-        for errand in (lambda: lifecycle.finish_deletions(self._storage), *self.errands):
-            with _logging_failure("maintenance"):
+        with self._logging_failure("deleting a topic"):
+            lifecycle.finish_deletions(self._storage)
+        for number, errand in enumerate(self.errands, 1):
+            with self._logging_failure(f"housekeeping task {number}"):
                 errand()
         return looking
 
+    def _tend(self, log: TopicLog, index: int, *, eager: bool) -> Removed:
+        with self._noting_failure(log, index):
+            patience = self._storage.directory.timeout if eager else 0.0
+            should_stop: ShouldStop = (lambda _: False) if eager else self._should_stop
+            chores = Chores(log, index, self._commits, patience)
+            removed = total([chores.expire(), chores.compact(should_stop, eager=eager)])
+        if chores.partition.handle.maintenance_error:
+            chores.partition.handle.maintenance_error = None
+        self._failures.pop(_work_on(log, index), None)
+        return removed
+
+    def _report(self, work: str, error: Exception) -> str:
+        """A failure that only repeats itself is logged once."""
+        message = f"{type(error).__name__}: {error}"
+        if self._failures.get(work) != message:
+            self._failures[work] = message
+            _log.error("%s failed: %s", work, message, exc_info=not isinstance(error, Error))
+        return message
+
     @contextmanager
-    def _chores(self, log: TopicLog, index: int, patience: float = 0.0) -> Iterator[Chores]:
+    def _logging_failure(self, work: str) -> Iterator[None]:
+        """Background work is tried again on its next turn."""
+        try:
+            yield
+        except _NO_FAILURES:
+            pass
+        except Exception as error:
+            self._report(work, error)
+        else:
+            self._failures.pop(work, None)
+
+    @contextmanager
+    def _noting_failure(self, log: TopicLog, index: int) -> Iterator[None]:
         """A failure is logged, noted in its partition for all to see, and raised."""
         try:
-            yield Chores(log, index, self._commits, patience)
-        except (Closed, TopicNotFound, Unavailable, Interrupted):
+            yield
+        except _NO_FAILURES:
             raise
         except Exception as error:
             self._retry_at[log.id, index] = time.monotonic() + _RETRY_INTERVAL
-            message, partition = f"{type(error).__name__}: {error}", log.opened.get(index)
-            if partition is None or partition.handle.maintenance_error != message:
-                unexpected = not isinstance(error, Error)
-                _log.error(
-                    "maintenance of %s-%d failed: %s", log.name, index, message, exc_info=unexpected
-                )
-            if partition is not None:
+            message = self._report(_work_on(log, index), error)
+            if (partition := log.opened.get(index)) is not None:
                 partition.handle.maintenance_error = message
             raise
 
     def after_roll(self, log: TopicLog, index: int) -> None:
         """Retention runs in the appender itself, so that no rate of writing can outrun it."""
-        with suppress(Error), self._chores(log, index) as chores:
+        with suppress(Exception), self._noting_failure(log, index):
+            chores = Chores(log, index, self._commits)
             if chores.settings.expires:
                 chores.expire()
 
@@ -165,10 +211,7 @@ class Keeper:
         removed, failures = [], []
         for index in range(log.entry().partitions):
             try:
-                with self._chores(log, index, self._storage.directory.timeout) as chores:
-                    removed.append(chores.expire())
-                    removed.append(chores.compact(lambda _: False, eager=True))
-                    chores.partition.handle.maintenance_error = None
+                removed.append(self._tend(log, index, eager=True))
             except Error as error:
                 failures.append(error)
         if failures:
@@ -177,28 +220,18 @@ class Keeper:
 
     def stop(self) -> None:
         """End the threads, and take one bounded step for the sake of stores opened only briefly."""
-        in_use = self._started
+        in_use, now = self._started, time.monotonic()
         self._stopping = True
+        self._is_brief = now - self._started_at < _BRIEF_VISIT
+        self._deadline = now + _CLOSING_BUDGET
         self._stop.set()
         if threading.current_thread() in self._threads:
             return  # The collector has closed the store from within a chore.
         for thread in self._threads:
             thread.join()
         if in_use and not self._storage.directory.readonly:
-            deadline = time.monotonic() + _CLOSING_BUDGET
-            # Always finishing one swap means that many short visits add up to a whole pass.
-            self._round(
-                lambda step: step.swaps > 0 and time.monotonic() > deadline,
-                lambda: time.monotonic() > deadline,
-            )
+            self._round()
 
 
-@contextmanager
-def _logging_failure(work: str) -> Iterator[None]:
-    """Background work is tried again on its next turn."""
-    try:
-        yield
-    except (Closed, TopicNotFound, Unavailable):
-        pass
-    except Exception as error:
-        _log.error("%s failed: %s", work, error, exc_info=not isinstance(error, Error))
+def _work_on(log: TopicLog, index: int) -> str:
+    return f"maintenance of {log.name}-{index}"

@@ -31,11 +31,8 @@ def measure(partition: Partition, view: View, start: int) -> Removed:
 
 
 def advance_start(partition: Partition, start: int) -> Removed:
-    """Durable on return. Offsets never restart: an emptied log first gets its next segment."""
+    """Durable on return, and needs no free space."""
     view, removed = partition.consistently(lambda view: (view, measure(partition, view, start)))
-    active = view.extent.active
-    if start >= active.next_offset and active.size_bytes:
-        partition.handle.roll(active.base_offset)
     if start > view.start:
         partition.handle.checkpoint(Progress(start_offset=start))
     return removed

@@ -1,0 +1,147 @@
+"""retain_for: what a group has not committed stays, and appends are refused instead."""
+
+import pytest
+
+import pylog
+from tests.support.maintenance import (
+    COMPACTED,
+    DAY_MS,
+    KIB,
+    bytes_in_logs,
+    commit_offset,
+    offsets,
+    write_updates,
+)
+
+LIMIT_BYTES = 16 * KIB
+
+
+@pytest.fixture
+def spool(quiet_store):
+    return quiet_store.create_topic("t", retention_bytes=LIMIT_BYTES, retain_for="sender")
+
+
+def fill(topic, **where):
+    """Gives how many records went in."""
+    for count in range(1000):
+        try:
+            topic.append(b"x" * 400, **where)
+        except pylog.TopicFull:
+            return count
+    pytest.fail("the topic never fills")
+
+
+def test_nothing_expires_or_is_trimmed_before_the_groups_first_commit(quiet_store, clock):
+    topic = quiet_store.create_topic("t", retention_ms=DAY_MS, retain_for="sender")
+    topic.append_many([b"a", b"b"])
+    clock.advance(2 * DAY_MS)
+    assert topic.maintain() == topic.trim("latest") == (0, 0)
+    assert offsets(topic) == [0, 1]
+
+
+def test_removal_stops_at_the_slowest_named_group(quiet_store, clock):
+    topic = quiet_store.create_topic(
+        "t", segment_bytes=KIB, retention_ms=DAY_MS, retain_for=["fast", "slow"]
+    )
+    topic.append_many([b"x" * 900] * 6)
+    for group, offset in (("fast", 6), ("slow", 2), ("unnamed", 0)):
+        commit_offset(quiet_store, group, topic, offset)
+    clock.advance(DAY_MS)
+    topic.maintain()
+    assert offsets(topic) == [2, 3, 4, 5]
+    commit_offset(quiet_store, "slow", topic, 3)
+    assert topic.trim("latest").records == 1
+    assert offsets(topic) == [3, 4, 5]
+
+
+def test_a_commit_in_a_deleted_topic_releases_nothing_of_its_namesake(quiet_store):
+    old = quiet_store.create_topic("t")
+    old.append(b"a")
+    commit_offset(quiet_store, "sender", old, 1)
+    quiet_store.delete_topic("t")
+    new = quiet_store.create_topic("t", retain_for="sender")
+    new.append(b"b")
+    assert new.trim("latest") == (0, 0)
+
+
+def test_compaction_leaves_alone_what_is_not_committed(quiet_store):
+    topic = quiet_store.create_topic("t", **COMPACTED, retain_for="sender")
+    write_updates(topic, 30, keys=1)
+    assert topic.maintain() == (0, 0)
+    commit_offset(quiet_store, "sender", topic, 12)
+    topic.maintain()
+    assert offsets(topic) == list(range(11, 30))
+    commit_offset(quiet_store, "sender", topic, 30)
+    topic.maintain()
+    assert offsets(topic) == [29]
+
+
+def test_a_tombstone_that_is_due_waits_for_a_group_named_afterwards(quiet_store, clock):
+    topic = quiet_store.create_topic("t", **COMPACTED)
+    topic.append_many([None, None], keys=["a", "b"])
+    topic.maintain()
+    topic.configure(retain_for="sender")
+    clock.advance(DAY_MS)
+    topic.maintain()
+    assert offsets(topic) == [0, 1]
+    commit_offset(quiet_store, "sender", topic, 1)
+    topic.maintain()
+    assert offsets(topic) == [1]
+
+
+def test_a_full_spool_refuses_appends_until_the_group_catches_up(quiet_store, spool, path):
+    for _ in range(3):
+        assert fill(spool) > 20
+        info = spool.describe()[0]
+        assert LIMIT_BYTES - 2 * KIB < info.size_bytes <= LIMIT_BYTES
+        assert bytes_in_logs(path / "t-0") <= LIMIT_BYTES + 2 * KIB
+        with pytest.raises(pylog.TopicFull, match=r"t-0 .*retention_bytes.*'sender'"):
+            spool.append_many([b"x" * 400] * 2)
+        assert spool.describe()[0] == info
+        commit_offset(quiet_store, "sender", spool, info.end)
+
+
+def test_room_is_made_only_from_what_was_committed(quiet_store, spool):
+    first = fill(spool)
+    commit_offset(quiet_store, "sender", spool, 10)
+    more = fill(spool)
+    assert 0 < more <= 10
+    assert set(offsets(spool)) >= set(range(10, first + more))
+
+
+def test_a_spool_that_is_one_segment_is_rolled_to_make_room(quiet_store, spool):
+    spool.configure(segment_bytes=4 * LIMIT_BYTES)
+    end = fill(spool)
+    commit_offset(quiet_store, "sender", spool, end)
+    assert spool.append(b"x" * 400).offset == end
+    assert offsets(spool) == [end]
+
+
+def test_a_spool_is_still_full_after_reopening(no_background, path):
+    with pylog.open(path) as store:
+        fill(store.create_topic("t", retention_bytes=LIMIT_BYTES, retain_for="sender"))
+    with pylog.open(path) as store:
+        assert fill(store.topic("t")) == 0
+
+
+@pytest.mark.parametrize("change", [{"retain_for": ()}, {"retention_bytes": 2 * LIMIT_BYTES}])
+def test_a_change_of_settings_frees_a_full_spool(spool, change):
+    end = fill(spool)
+    spool.configure(**change)
+    assert spool.append(b"x" * 400).offset == end
+
+
+def test_an_append_that_could_never_fit_says_so(spool):
+    with pytest.raises(pylog.TopicFull, match="alone passes retention_bytes"):
+        spool.append(b"x" * LIMIT_BYTES)
+
+
+@pytest.mark.parametrize("fsync", [True, False])
+def test_one_full_partition_refuses_the_whole_call(quiet_store, fsync):
+    topic = quiet_store.create_topic(
+        "t", partitions=2, retention_bytes=LIMIT_BYTES, retain_for="sender", fsync=fsync
+    )
+    fill(topic, partition=1)
+    with pytest.raises(pylog.TopicFull, match="t-1"):
+        topic.append_many([b"x" * 400] * 8, keys=list("abcdefgh"))
+    assert topic.append(b"x", partition=0).offset == 0
