@@ -13,7 +13,19 @@ SOURCE = Path("csrc")
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 C_ONLY = "/* ---- C only ---- */"
 # These bring in every other header that Python needs.
-BOUND = ("columns", "crc32c", "io", "journal", "linux", "roll", "segment", "survey", "sync", "wait")
+BOUND = (
+    "columns",
+    "crc32c",
+    "io",
+    "journal",
+    "leads",
+    "linux",
+    "roll",
+    "segment",
+    "survey",
+    "sync",
+    "wait",
+)
 
 
 def bound_declarations() -> dict[str, str]:
