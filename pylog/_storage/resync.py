@@ -72,7 +72,12 @@ class _Search:
     def _step_over(self, position: int, offset: int) -> tuple[int, int] | None:
         """Where a damaged batch ends, if two witnesses agree."""
         remains = self.remains
-        if (head := remains.head(position)) is None or head.magic in (0, 1) or head.span < 1:
+        if (head := remains.head(position)) is None or head.span < 1:
+            return None
+        is_intact = remains.crc_holds(head, head.end)
+        if is_intact and (self._foreign or head.offset == offset):
+            return head.end, min(offset + head.span, self.next_offset)
+        if head.magic in (0, 1):
             return None
         wanted = (offset + head.span, *([head.next_offset] if self._foreign else []))
 
@@ -85,7 +90,7 @@ class _Search:
             return (end, found) if found in wanted and offset < found <= self.next_offset else None
 
         claimed = step_to(head.end)
-        if claimed and remains.crc_holds(head, head.end):
+        if claimed and is_intact:
             return claimed
         length = (head.end - position - LENGTH_FROM) % 2**32
         for bit in range(32):
@@ -161,16 +166,18 @@ class _Search:
             claimed_end, claimed_offset = position + damaged.size_bytes, damaged.next_offset
         # A record hides only the batches that start well inside it: by chance, a batch's last
         # bytes and the next one's first can look like a record.
-        records_from, batches_from = position, position
+        records_from, batches_from = position, position + 1
+        if (head := remains.head(position)) and self._is_old_message(head, is_expected=True):
+            batches_from = max(head.end, batches_from)
         for at, could_be_batch, could_be_record in remains.leads(position, self._limit_bytes):
             if could_be_batch and at >= batches_from and (head := remains.head(at)):
-                if at > position and self._can_start_run(head, offset, lowest):
+                if self._can_start_run(head, lowest):
                     run = self._follow(head, lowest)
                     is_inside = run.end < claimed_end and run.offset < claimed_offset
                     if not is_inside or self._is_final(run):
                         return run, last_record
                     batches_from = run.end
-                elif head.magic < 2 and self._is_old_message(head, at == position):
+                elif self._is_old_message(head, is_expected=False):
                     batches_from = head.end
             if could_be_record and at >= records_from:
                 last_record = (record := remains.record(at, claimed_end)) or last_record
@@ -179,7 +186,7 @@ class _Search:
                     batches_from = max(batches_from, record.end - SMALLEST_BYTES + 1)
         return None, last_record
 
-    def _can_start_run(self, head: Head, offset: int, lowest: int) -> bool:
+    def _can_start_run(self, head: Head, lowest: int) -> bool:
         """No CRC covers its offset, so an intact neighbour that disagrees rules it out."""
         remains = self.remains
         if not lowest <= head.offset <= self.next_offset - head.span:
@@ -189,23 +196,27 @@ class _Search:
         after = remains.head(head.end)
         if after is None or after.offset == head.next_offset:
             return True
-        if self._foreign and offset <= head.offset and after.offset > head.next_offset:
+        if self._foreign and lowest < head.offset and after.offset > head.next_offset:
             return True
-        return (
-            not remains.crc_holds(after, after.end)
-            or self._step_over(head.end, head.next_offset) is not None
-        )
+        if not remains.crc_holds(after, after.end):
+            return True
+        # One of the two is wrong, and the third tells which.
+        third = remains.head(after.end)
+        third_offset = self.next_offset if third is None else third.offset
+        return third_offset == head.next_offset + after.span
 
     def _fills_old_value(self, head: Head) -> bool:
         if not self._foreign or head.position < SMALLEST_BYTES:
             return False
         return int.from_bytes(self.remains.read(head.position - 4, 4)) == head.end - head.position
 
-    def _is_old_message(self, head: Head, is_expected: bool) -> bool:
-        """One that is damaged, but whose lengths can be believed."""
+    def _is_old_message(self, head: Head, *, is_expected: bool) -> bool:
+        """A damaged one whose length two witnesses bear out."""
+        if head.magic not in (0, 1) or head.end < head.position + SMALLEST_BYTES:
+            return False
         after = self.remains.head(head.end) if head.end < self._limit_bytes else None
         is_followed = after is not None and self.remains.crc_holds(after, after.end)
-        return (is_expected or is_followed) and self.remains.old_message_fits(head)
+        return is_expected + is_followed + self.remains.old_message_fits(head) >= 2
 
     def _follow(self, first: Head, lowest: int) -> _Run:
         remains = self.remains

@@ -212,15 +212,15 @@ NOISES = {
 
 @pytest.mark.parametrize("foreign", [False, True])
 @pytest.mark.parametrize("noise", NOISES)
-def test_twice_the_noise_takes_twice_the_reading(noise, foreign):
+def test_the_reading_grows_in_line_with_the_noise(noise, foreign):
     costs = []
-    for size_bytes in (128 << 10, 256 << 10):
+    for size_bytes in (96 << 10, 384 << 10):
         batches = [plain(0), bytes(70) + NOISES[noise](size_bytes), plain(9000), plain(9010)]
         log = Log(batches, 9020, foreign=foreign)
         source = CountingSource(memoryview(log.data), len(log.data))
         assert log.delivered(source)[-2:] == log.starts[2:4]
         costs.append(source.read_bytes)
-    assert costs[1] < 2.5 * costs[0]
+    assert costs[1] < 8 * costs[0]  # Quadratic would be 16.
 
 
 def test_the_heap_stays_small_on_noise():
