@@ -173,7 +173,7 @@ void pl_store_free(pl_store *store) {
 }
 
 bool pl_store_owner_is_alive(pl_store *store, uint64_t owner) {
-    if (owner / PL_FIRST_OWNER != 1)
+    if (owner / PL_FIRST_OWNER != 1 || store->probe_fd < 0)
         return false;
     pl_error ignored;
     if (begin_call(store, &ignored) != PL_OK)

@@ -1,5 +1,8 @@
 """Kafka's log as an embedded library. Start with `pylog.open`."""
 
+from pylog._clients.consumer import Consumer
+from pylog._clients.producer import Producer
+from pylog._clients.transaction import Transaction
 from pylog._errors import (
     Closed,
     CorruptLog,
@@ -15,25 +18,30 @@ from pylog._errors import (
     Unavailable,
     Unsupported,
 )
+from pylog._groups.group import Group
 from pylog._native import Record
 from pylog._store import Store, open
 from pylog._topics.batch import Batch
 from pylog._topics.scan import Scan
 from pylog._topics.topic import Topic
-from pylog._values import Damage, Offsets, PartitionInfo, Position, Removed
+from pylog._values import Damage, Member, Offsets, PartitionInfo, Position, Removed
 
 __all__ = [
     "Batch",
     "Closed",
+    "Consumer",
     "CorruptLog",
     "Damage",
     "DecodeError",
     "Error",
     "Fenced",
+    "Group",
+    "Member",
     "OffsetOutOfRange",
     "Offsets",
     "PartitionInfo",
     "Position",
+    "Producer",
     "Record",
     "RecordTooLarge",
     "Removed",
@@ -44,6 +52,7 @@ __all__ = [
     "TopicExists",
     "TopicFull",
     "TopicNotFound",
+    "Transaction",
     "Unavailable",
     "Unsupported",
     "open",

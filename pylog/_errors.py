@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from pylog._values import Damage
@@ -12,6 +13,20 @@ if TYPE_CHECKING:
 
 class Error(Exception):
     """The base of all of pylog's own errors."""
+
+    unsent: tuple[Record, ...] = ()
+    """When a producer raises it, the records that were not stored, each with offset -1."""
+
+    def _describe(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        if not self.unsent:
+            return self._describe()
+        counts = Counter(f"{record.topic}-{record.partition}" for record in self.unsent)
+        places = ", ".join(f"{count} for {place}" for place, count in counts.most_common(8))
+        more = " and more" if len(counts) > 8 else ""
+        return f"{self._describe()}; not stored, and kept in .unsent: {places}{more}"
 
 
 class TopicNotFound(Error):
@@ -29,7 +44,7 @@ class CorruptLog(Error):
         super().__init__(damage)
         self.damage = damage
 
-    def __str__(self) -> str:
+    def _describe(self) -> str:
         lost = self.damage.offsets
         resume = f"read on from offset {lost.stop}, or " if lost else ""
         return f"{self.damage}; {resume}run pylog salvage"

@@ -7,10 +7,12 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from pylog._errors import Unsupported
 from pylog._times import INT64_MAX, MILLISECOND, as_integer
+
+T = TypeVar("T")
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 DAY_MS = 86_400_000
@@ -95,6 +97,13 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
         raise TypeError(f"{name} must be a str, not {type(value).__name__}")
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def check_callable(name: str, value: T) -> T:
+    """None passes too."""
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} must be callable, not {type(value).__name__}")
     return value
 
 

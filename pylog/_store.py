@@ -4,25 +4,44 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Iterable
+from contextlib import ExitStack
+from datetime import timedelta
 from typing import Any
 
+from pylog._clients.consumer import Consumer
+from pylog._clients.context import Context
+from pylog._clients.producer import Acks, Partitioner, Producer, Serializer
+from pylog._clients.subscription import (
+    Assignor,
+    Deserializer,
+    OnAssign,
+    OnDataLoss,
+    OnRevoke,
+    Options,
+    Reset,
+)
+from pylog._clients.transaction import Transaction
 from pylog._closing import Closing
 from pylog._errors import TopicExists, Unsupported
+from pylog._groups.group import Group, OffsetExpiry, list_groups
 from pylog._maintenance.keeper import Keeper
 from pylog._settings import (
+    MIB,
     MOST_PARTITIONS,
     check_config,
     check_flag,
+    check_label,
     check_number,
     check_topic_name,
     is_internal,
     resolve,
 )
 from pylog._storage import lifecycle
-from pylog._storage.commits import Commits
 from pylog._storage.opening import open_storage
 from pylog._storage.storage import Storage
 from pylog._times import to_seconds
+from pylog._topics.places import Place
 from pylog._topics.topic import Topic, refuse_internal
 
 
@@ -57,11 +76,13 @@ def open(
     return Store(storage)
 
 
-def _shut_down(storage: Storage, keeper: Keeper) -> None:
-    try:
-        keeper.stop()
-    finally:
-        storage.close()
+def _shut_down(context: Context, keeper: Keeper) -> None:
+    """Every step runs, whatever fails before it."""
+    with ExitStack() as steps:
+        steps.callback(context.storage.close)
+        steps.callback(keeper.stop)
+        for client in list(context.clients):
+            steps.callback(client._close_with_store)
 
 
 class Store(Closing):
@@ -69,10 +90,11 @@ class Store(Closing):
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._commits = Commits(storage)
-        storage.keeper = self._keeper = Keeper(storage, self._commits)
+        self._context = context = Context(storage)
+        storage.keeper = self._keeper = Keeper(storage, context.commits)
+        self._keeper.errands.append(OffsetExpiry(storage, context.commits))
         # Also runs when the store is collected, and at exit.
-        self._finalizer = weakref.finalize(self, _shut_down, storage, self._keeper)
+        self._finalizer = weakref.finalize(self, _shut_down, context, self._keeper)
         self._keeper.keep_running()
 
     def __repr__(self) -> str:
@@ -125,6 +147,73 @@ class Store(Closing):
         """Change the settings of every topic, present and future, that has none of its own."""
         lifecycle.set_defaults(self._storage, check_config(config, store_wide=True))
 
+    def producer(
+        self,
+        *,
+        acks: Acks = "all",
+        batch_bytes: int = MIB,
+        linger_ms: int | timedelta = 5,
+        key_serializer: Serializer | None = None,
+        value_serializer: Serializer | None = None,
+        partitioner: Partitioner | None = None,
+    ) -> Producer:
+        """A buffer that writes once a topic has `batch_bytes` waiting, or after `linger_ms`."""
+        functions = key_serializer, value_serializer, partitioner
+        return Producer(self._context, self, acks, batch_bytes, linger_ms, *functions)
+
+    def consumer(
+        self,
+        topics: str | Topic | Iterable[str | Topic],
+        *,
+        group: str | None = None,
+        start: Place | None = None,
+        stop: Place | None = None,
+        auto_offset_reset: Reset = "earliest",
+        auto_commit: bool = False,
+        on_data_loss: OnDataLoss = "raise",
+        on_assign: OnAssign | None = None,
+        on_revoke: OnRevoke | None = None,
+        assignor: Assignor = "sticky",
+        max_poll_interval_ms: int | timedelta = 300_000,
+        key_deserializer: Deserializer | None = None,
+        value_deserializer: Deserializer | None = None,
+    ) -> Consumer:
+        """A reader that waits for new records. With a group, it shares the partitions."""
+        options = Options(
+            group,
+            start,
+            stop,
+            auto_offset_reset,
+            auto_commit,
+            on_data_loss,
+            on_assign,
+            on_revoke,
+            assignor,
+            max_poll_interval_ms,
+            key_deserializer,
+            value_deserializer,
+        )
+        return Consumer(self._context, self, topics, options)
+
+    def transaction(self, *, id: str | None = None, sequence: int | None = None) -> Transaction:
+        """A with-block whose appends and offsets take effect together or not at all.
+
+        With `id` and `sequence`, it stores nothing unless `sequence` is above `last_sequence(id)`.
+        """
+        return Transaction(self._context, self, id, sequence)
+
+    def last_sequence(self, id: str) -> int | None:
+        """The highest sequence that a transaction with this id has committed."""
+        return self._context.sequences.last(check_label("id", id))
+
+    def groups(self) -> list[str]:
+        """The names, in order, of the groups that have had a member or hold an offset."""
+        return list_groups(self._storage, self._context.commits)
+
+    def group(self, name: str) -> Group:
+        self._storage.directory.check_open()
+        return Group(self._storage, self._context.commits, check_label("group", name), self)
+
     def close(self) -> None:
-        """Sync what this process wrote, and release the store. Safe to repeat."""
+        """Flush its producers, close its consumers, sync, and let go. Safe to repeat."""
         self._finalizer()

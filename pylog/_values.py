@@ -35,6 +35,17 @@ class PartitionInfo:
 
 
 @dataclass(frozen=True, slots=True)
+class Member:
+    """A live consumer in a group. `host` and `pid` are for people; nothing depends on them."""
+
+    id: str
+    host: str
+    pid: int
+    topics: tuple[str, ...]
+    assignment: tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Damage:
     """Bytes that cannot be trusted, and the offsets that are lost with them.
 

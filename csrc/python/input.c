@@ -10,14 +10,15 @@ bool py_check_size(int64_t size_bytes, int64_t limit_bytes) {
 }
 
 /* A NumPy array of objects exports its pointers, and a NumPy number its machine bytes. */
-static bool holds_data(PyObject *object, const Py_buffer *view) {
+static bool holds_data(const Py_buffer *view) {
     bool in_name = false;
-    for (const char *code = view->format ? view->format : ""; *code; code++) {
+    const char *format = view->format ? view->format : "B";
+    for (const char *code = format; *code; code++) {
         in_name ^= *code == ':';
         if (*code == 'O' && !in_name)
             return false;
     }
-    return view->ndim > 0 || !(PyIndex_Check(object) || PyFloat_Check(object));
+    return view->ndim > 0 || strpbrk(format, "Txs"); /* A lone structure, or raw bytes. */
 }
 
 static bool make_contiguous(Py_buffer *view) {
@@ -51,7 +52,7 @@ bool py_read_bytes(PyObject *object, const char *role, int64_t limit_bytes, pl_s
     }
     if (PyObject_CheckBuffer(object) && PyObject_GetBuffer(object, view, PyBUF_FULL_RO) < 0)
         return false;
-    if (!view->obj || !holds_data(object, view)) {
+    if (!view->obj || !holds_data(view)) {
         PyErr_Format(PyExc_TypeError, "a %s must be bytes-like, str or None, not %s", role,
                      Py_TYPE(object)->tp_name);
         return false;

@@ -25,10 +25,20 @@ static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *guards_hold(PyObject *Py_UNUSED(module), PyObject *packed) {
+    char *guards;
+    Py_ssize_t size_bytes;
+    if (PyBytes_AsStringAndSize(packed, &guards, &size_bytes) < 0)
+        return NULL;
+    return PyBool_FromLong(
+        pl_guards_hold((const pl_guard *)guards, (size_t)size_bytes / sizeof(pl_guard)));
+}
+
 static PyMethodDef functions[] = {
     {"bind", bind, METH_VARARGS, NULL},
     {"compress", py_compress, METH_VARARGS, NULL},
     {"decode_headers", py_decode_headers, METH_O, NULL},
+    {"guards_hold", guards_hold, METH_O, NULL},
     {"write", py_write, METH_VARARGS, NULL},
     {0},
 };

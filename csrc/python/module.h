@@ -114,7 +114,9 @@ typedef struct {
     PyObject *partitioner;
     py_lane **lanes; /* One for each partition that has records. */
     int64_t size_bytes;
-    bool sealed; /* Given to write(), which reads it without the GIL. */
+    int32_t last_partition; /* Of the record added last, */
+    int64_t last_row;       /* and how many went to that partition before it. */
+    bool sealed;            /* Given to write(), which reads it without the GIL. */
 } py_staging;
 
 extern PyTypeObject py_staging_type;

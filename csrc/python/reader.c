@@ -5,6 +5,9 @@
 
 #include <structmember.h>
 
+/* take() stops early past this, so that a count of large records does not fill the memory. */
+enum { TAKE_BYTES = 8 << 20 };
+
 typedef struct {
     PyObject_HEAD
     pl_cursor cursor;
@@ -14,7 +17,9 @@ typedef struct {
     PyObject *unpack; /* (attributes, producer id, base offset, bytes) -> bytes, None or why not */
     PyObject *damage;
     int partition;
-    bool busy; /* In a call that has let go of the GIL. */
+    int64_t delivered_bytes;
+    bool exhausted; /* As take() found. */
+    bool busy;      /* In a call that has let go of the GIL. */
 } py_cursor;
 
 static PyObject *cursor_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(names)) {
@@ -91,6 +96,7 @@ static inline PyObject *next_record(py_cursor *self) {
             return NULL;
     if (step != PL_STEP_RECORD)
         return NULL;
+    self->delivered_bytes += record.key.length + record.value.length + record.headers.length;
     if (record.headers.length == 0)
         return py_record_new(self->topic, self->partition, &record);
     self->busy = true; /* Making tuples may run the collector, and so any code. */
@@ -106,7 +112,14 @@ static PyObject *cursor_next(PyObject *object) {
 static PyObject *cursor_take(PyObject *object, PyObject *limit) {
     Py_ssize_t wanted = PyLong_AsSsize_t(limit);
     PyObject *records = PyErr_Occurred() ? NULL : PyList_New(0);
-    for (PyObject *record; records && wanted-- > 0 && (record = cursor_next(object));) {
+    py_cursor *self = (py_cursor *)object;
+    int64_t stop_bytes = self->delivered_bytes + TAKE_BYTES;
+    while (records && wanted-- > 0 && self->delivered_bytes < stop_bytes) {
+        PyObject *record = cursor_next(object);
+        if (!record) {
+            self->exhausted = !PyErr_Occurred();
+            break;
+        }
         if (PyList_Append(records, record) < 0)
             Py_CLEAR(records);
         Py_DECREF(record);
@@ -178,6 +191,7 @@ static PyMethodDef methods[] = {
 };
 
 static PyMemberDef members[] = {
+    {"exhausted", T_BOOL, offsetof(py_cursor, exhausted), READONLY, NULL},
     {"position", T_PYSSIZET, offsetof(py_cursor, cursor.position), READONLY, NULL},
     {"next_offset", T_LONGLONG, offsetof(py_cursor, cursor.next_offset), READONLY, NULL},
     {0},

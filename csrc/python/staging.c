@@ -65,6 +65,8 @@ static bool encode(py_staging *self, int32_t index, pl_record *record, size_t ex
         if (pl_builder_add(builder, record)) {
             size_t added = builder->output.size_bytes - before;
             self->size_bytes += (int64_t)added;
+            self->last_partition = index;
+            self->last_row = record->offset;
             if (before == 0 && expected > 1) {
                 size_t guess = (added - PL_BATCH_HEADER_BYTES) * expected * 9 / 8;
                 pl_buffer_reserve(&builder->output, (size_t)pl_min((int64_t)guess, GUESS_BYTES));
@@ -285,6 +287,8 @@ static PyMethodDef methods[] = {
 static PyMemberDef members[] = {
     {"route", T_OBJECT_EX, offsetof(py_staging, route), READONLY, NULL},
     {"size_bytes", T_LONGLONG, offsetof(py_staging, size_bytes), READONLY, NULL},
+    {"last_partition", T_INT, offsetof(py_staging, last_partition), READONLY, NULL},
+    {"last_row", T_LONGLONG, offsetof(py_staging, last_row), READONLY, NULL},
     {"sealed", T_BOOL, offsetof(py_staging, sealed), 0, NULL},
     {0},
 };

@@ -155,8 +155,10 @@ bool py_run_jobs(pl_write **jobs, size_t count, bool atomic, bool wait) {
     return done;
 }
 
+/* A write that was interrupted can be repeated for the rest. */
 static bool has_records(const py_staging *staging, int32_t index) {
-    return staging->lanes[index] && staging->lanes[index]->builder.records > 0;
+    const py_lane *lane = staging->lanes[index];
+    return lane && lane->builder.records > 0 && lane->first_offset < 0;
 }
 
 /* Seals the stagings, and counts their lanes. -1 on failure. */

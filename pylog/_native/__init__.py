@@ -31,6 +31,7 @@ from pylog._native._records import (
     bind,
     compress,
     decode_headers,
+    guards_hold,
     write,
 )
 
@@ -44,6 +45,7 @@ __all__ = [
     "Staging",
     "compress",
     "decode_headers",
+    "guards_hold",
     "now_ms",
     "write",
 ]

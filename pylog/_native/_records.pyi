@@ -46,6 +46,7 @@ class Cursor:
     position: int
     next_offset: int
     damage: str | None
+    exhausted: bool
     def __new__(
         cls,
         data: ReadableBuffer,
@@ -126,6 +127,8 @@ class Route:
 class Staging:
     route: Route
     size_bytes: int
+    last_partition: int
+    last_row: int
     sealed: bool
     def __new__(
         cls, route: Route, partitioner: Callable[[bytes | None, int], int] | None = None, /
@@ -157,6 +160,7 @@ def bind(
 ) -> None: ...
 def compress(batches: ReadableBuffer, codec: int, pack: Callable[[bytes], bytes], /) -> bytes: ...
 def decode_headers(encoded: ReadableBuffer, /) -> _Headers: ...
+def guards_hold(packed: bytes, /) -> bool: ...
 def write(
     stagings: tuple[Staging, ...], atomic: bool, wait: bool, guards: bytes = ..., /
 ) -> None: ...

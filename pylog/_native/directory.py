@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from pylog._errors import Closed, StorageError, Unavailable
 from pylog._native._engine import ffi, lib
@@ -42,6 +42,13 @@ def lock_byte(name: str) -> int:
     return 1 << 60 | int.from_bytes(digest[:8], "little") >> 4
 
 
+class Guard(NamedTuple):
+    """Holds while the word at `address` is `expected`. Its user keeps that memory alive."""
+
+    address: int
+    expected: int
+
+
 class Words:
     """64-bit words in a shared page. `address` is valid for as long as this is."""
 
@@ -51,6 +58,10 @@ class Words:
         self.values = ffi.cast("uint64_t *", pointer)
         self.address = address_of(pointer)
         self._owner = owner
+
+    def guard(self) -> Guard:
+        """Holds until the first word changes."""
+        return Guard(self.address, self.values[0])
 
 
 class Directory:

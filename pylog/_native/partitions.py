@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pylog._native._engine import ffi, lib
-from pylog._native.directory import Directory, Words
+from pylog._native.directory import Directory, Guard, Words
 from pylog._native.files import File
 from pylog._native.segments import SUMMARY, Summary
 from pylog._native.status import address_of, call
@@ -37,13 +37,6 @@ class Extent(NamedTuple):
     written_offset: int
     appended_bytes: int
     active: Summary
-
-
-class Guard(NamedTuple):
-    """Holds while the word at `address` is `expected`. Its user keeps that memory alive."""
-
-    address: int
-    expected: int
 
 
 def pack_guards(guards: Sequence[Guard]) -> bytes:

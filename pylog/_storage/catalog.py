@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pylog._errors import Unsupported
-from pylog._native.directory import Directory
-from pylog._native.partitions import Guard
+from pylog._native.directory import Directory, Guard
 from pylog._settings import MIB, MOST_PARTITIONS, Settings, is_internal, is_topic_name, resolve
 from pylog._storage.documents import damaged, read_document, write_document
 from pylog._storage.identity import CATALOG_FILE, CATALOG_LOCK, id_bytes

@@ -15,9 +15,9 @@ from typing import TypeVar
 
 from pylog._errors import CorruptLog, Error, StorageError
 from pylog._native import Lookup, Record
-from pylog._native.directory import Directory, ignoring, lock_byte
+from pylog._native.directory import Directory, Guard, ignoring, lock_byte
 from pylog._native.files import Hold
-from pylog._native.partitions import Extent, Guard, Handle, snapshot
+from pylog._native.partitions import Extent, Handle, snapshot
 from pylog._native.segments import Summary
 from pylog._storage import names, offline, sources
 from pylog._storage.catalog import TopicEntry

@@ -6,6 +6,7 @@ import threading
 from itertools import chain
 
 from pylog import _forks
+from pylog._native import Route, Staging
 from pylog._settings import MIB
 from pylog._storage import lifecycle
 from pylog._storage.log import TopicLog
@@ -25,6 +26,7 @@ class Table:
     def __init__(self, storage: Storage, name: str) -> None:
         self._storage = storage
         self._name = name
+        self._route: Route | None = None
         self._after_fork()
         _forks.watch(self)
 
@@ -38,6 +40,11 @@ class Table:
             lifecycle.create_topic(self._storage, self._name, 1, _CONFIG)
             log = self._storage.log(self._name)
         return log
+
+    def new_staging(self) -> Staging:
+        if self._route is None or not self._route.is_current:
+            self._route = self.log().route()
+        return Staging(self._route)
 
     def settle(self, timeout: float) -> None:
         """Make every write that has passed its checks show in read()."""

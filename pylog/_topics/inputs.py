@@ -61,15 +61,32 @@ def _column(items: Any, name: str) -> Any:
         iterator = iter(items)
     except TypeError:
         raise TypeError(f"{name} must be iterable, not {_kind(items)}") from None
-    return [_frozen(item) for item in iterator]
+    freeze = _frozen_headers if name == "headers" else _frozen
+    return [item if type(item) is bytes else freeze(item) for item in iterator]
 
 
 def _frozen(item: Any) -> Any:
     """A generator may hand out the same buffer again and again, refilled."""
-    if isinstance(item, bytearray | memoryview):
-        return bytes(item)
+    if item is None or isinstance(item, bytes | str | int):
+        return item
     numpy = sys.modules.get("numpy")
-    return item.copy() if numpy is not None and isinstance(item, numpy.ndarray) else item
+    if numpy is not None and isinstance(item, numpy.ndarray | numpy.generic):
+        return item.copy()
+    try:
+        return memoryview(item).tobytes()
+    except TypeError:
+        return item
+
+
+def _frozen_headers(headers: Any) -> Any:
+    """What is not well formed stays as it is, for the encoder to refuse."""
+    pairs = headers.items() if isinstance(headers, Mapping) else headers
+    if isinstance(pairs, str | bytes | bytearray | memoryview) or not isinstance(pairs, Iterable):
+        return headers
+    return [
+        (pair[0], _frozen(pair[1])) if isinstance(pair, tuple | list) and len(pair) == 2 else pair
+        for pair in pairs
+    ]
 
 
 def _kind(items: object) -> str:

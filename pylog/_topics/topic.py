@@ -9,7 +9,7 @@ from pylog import _native
 from pylog._errors import OffsetOutOfRange
 from pylog._maintenance.keeper import Keeper
 from pylog._native import Record, Route, Staging
-from pylog._settings import MOST_PARTITIONS, check_config, check_number, is_internal
+from pylog._settings import MOST_PARTITIONS, check_callable, check_config, check_number, is_internal
 from pylog._storage import lifecycle
 from pylog._storage.log import TopicLog
 from pylog._storage.partition import Partition
@@ -130,8 +130,7 @@ class Topic:
 
         Damage raises CorruptLog when reading reaches it, or goes to `on_damage` and is skipped.
         """
-        if on_damage is not None and not callable(on_damage):
-            raise TypeError(f"on_damage must be callable, not {type(on_damage).__name__}")
+        check_callable("on_damage", on_damage)
         wanted = _key_bytes(key)
         chosen = self._log.partitions() if partition is None else [self._partition(partition)]
         shape = {self.name: self.partitions}, None if partition is None else chosen[0].index
@@ -148,7 +147,7 @@ class Topic:
 
     def get(self, offset: int, *, partition: int | None = None) -> Record:
         """The record at exactly this offset, or OffsetOutOfRange."""
-        part = self._visited.get(partition)
+        part = self._visited.get(partition) if partition is None or type(partition) is int else None
         if part and (lookup := part.lookup) and (record := lookup.get(offset)) is not None:
             return record
         return self._get_slowly(as_integer(offset, "offset"), partition)

@@ -1,0 +1,368 @@
+"""Read topics as they grow, alone or as a member of a group.
+
+Delivery has two steps. A fetch reads records and moves no position; handing them over moves the
+positions and can neither wait nor fail halfway. So an interrupt or a cancellation swallows nothing.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from time import monotonic
+from typing import Any, Self
+
+from pylog import _forks
+from pylog._clients.assignment import Assignment, Upto
+from pylog._clients.context import Context
+from pylog._clients.fetcher import Fetched, Fetcher
+from pylog._clients.follower import UNPLACED, Follower
+from pylog._clients.subscription import Options, Subscription
+from pylog._closing import Closing
+from pylog._errors import Closed, DecodeError, Error, Fenced
+from pylog._groups.assignors import TopicPartition
+from pylog._groups.group import bookmark_at
+from pylog._native import Record, guards_hold
+from pylog._native.partitions import pack_guards
+from pylog._settings import check_number
+from pylog._times import as_integer, to_seconds
+from pylog._topics import places
+from pylog._topics.places import Place
+from pylog._topics.topic import Topic
+from pylog._values import Offsets
+
+Partitions = Iterable[TopicPartition | int]
+
+# How often a member looks for dead ones, since death wakes nobody.
+_DUTY_INTERVAL = 0.25
+_RECORDS_PER_TURN = 128
+
+
+class Consumer(Closing):
+    """Get one from `Store.consumer`. One thread polls; any may call stop(), commit() or close().
+
+    In a forked child, a member of a group joins afresh as another member.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        store: object,
+        topics: str | Topic | Iterable[str | Topic],
+        options: Options,
+    ) -> None:
+        self._context = context
+        self._store = store
+        self._options = options
+        self._decodes = bool(options.key_deserializer or options.value_deserializer)
+        self._subscription = Subscription(context, topics, options)
+        self._assignment = Assignment(context, self._subscription, options, self._call_hook)
+        self._fetcher = Fetcher(context.storage.directory, [], 0)
+        self._lock = threading.RLock()
+        self._guards = b""
+        self._guarded_memory: object = None
+        self._duty_at = -math.inf
+        self._started = self._stopped = self._closed = False
+        self._fetched: Fetched = []
+        self._ahead: list[Record] = []
+        """For iteration: the rest of one partition's turn, last record first."""
+        self._ahead_guards, self._ahead_until = b"", 0.0
+        _forks.watch(self)
+        context.clients.add(self)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._duty_at = self._ahead_until = -math.inf
+        if self._assignment.membership is not None:
+            self._assignment.membership.forget()
+
+    def __repr__(self) -> str:
+        return f"<pylog.Consumer of {', '.join(self._subscription.logs)}>"
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Record:
+        """Waits for a record. Ends after stop(), or once its partitions have reached `stop`."""
+        while (record := self._next_ahead()) is None:
+            if not self._fetch(_RECORDS_PER_TURN, math.inf, one_partition=True):
+                raise StopIteration
+        return record
+
+    def poll(self, *, max_records: int = 500, timeout: float | None = None) -> list[Record]:
+        """Wait up to `timeout` seconds for records. Empty then, and where iteration would end."""
+        self._fetch(check_number("max_records", max_records, 1), to_seconds(timeout))
+        return self._hand_over()
+
+    def _fetch(
+        self,
+        limit: int,
+        timeout: float,
+        *,
+        one_partition: bool = False,
+        cancelled: Callable[[], bool] = bool,
+    ) -> bool:
+        deadline = monotonic() + timeout
+        with self._lock:
+            self._check_open()
+            self._take_back()
+            if self._options.auto_commit:
+                self._commit_quietly()
+            while not (self._stopped or cancelled()):
+                self._attend()
+                try:
+                    self._fetched = self._fetcher.fetch(limit, one_partition=one_partition)
+                except BaseException:
+                    self._rewind(self._fetcher.followers)
+                    raise
+                if self._fetched:
+                    if one_partition:
+                        self._line_up()
+                    return True
+                if self._is_finished() or (now := monotonic()) >= deadline:
+                    break
+                if not (self._stopped or cancelled()):
+                    pause = min(deadline, self._duty_at) - now
+                    self._unlocked(self._fetcher.wait, self._guards, max(pause, 0))
+            return False
+
+    def _unlocked(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        self._lock.release()
+        try:
+            return function(*arguments)
+        finally:
+            self._lock.acquire()
+
+    def _call_hook(self, hook: Callable[..., Any], partitions: list[TopicPartition]) -> Any:
+        return self._unlocked(hook, partitions)
+
+    def _attend(self) -> None:
+        """Show signs of life, and deal with whatever has changed in the group or the topics."""
+        if membership := self._assignment.membership:
+            membership.beat()
+        if monotonic() < self._duty_at and guards_hold(self._guards):
+            return
+        self._check_open()
+        self._started, self._duty_at = True, -math.inf
+        storage = self._context.storage
+        guards = [self._assignment.nudges.guard()]
+        guards += filter(None, [storage.catalog_file.guard(storage.catalog())])
+        guards += self._assignment.refresh()
+        for follower in (followers := self._assignment.followers.values()):
+            follower.check_stop_time()
+        active = [each for each in followers if not (each.paused or each.is_finished)]
+        if active != self._fetcher.followers:
+            self._fetcher = Fetcher(storage.directory, active, self._fetcher.turn)
+        self._fetcher.look_again()
+        self._guards = pack_guards(guards)
+        self._guarded_memory = membership and membership.page
+        interval = min(_DUTY_INTERVAL, self._options.poll_interval_ms / 4000)
+        self._duty_at = monotonic() + interval
+
+    def _is_finished(self) -> bool:
+        if self._options.stop is None:
+            return False
+        followers = self._assignment.followers.values()
+        return self._assignment.is_settled and all(follower.is_finished for follower in followers)
+
+    def _rewind(self, followers: Iterable[Follower]) -> None:
+        for follower in followers:
+            if follower.reached != follower.position:
+                follower.rewind()
+                self._fetcher.look_again()
+
+    def _take_back(self) -> None:
+        """Forget what was fetched and never handed over."""
+        if self._fetched:
+            self._rewind([follower for follower, _ in self._fetched])
+            self._fetched, self._ahead = [], []
+
+    def _line_up(self) -> None:
+        follower, records = self._fetched[0]
+        self._ahead, self._ahead_guards = records[::-1], self._guards
+        if (word := follower.partition.handle.layout_version) is not None:
+            self._ahead_guards += pack_guards([word.guard()])
+        self._ahead_until = monotonic() + _DUTY_INTERVAL
+
+    def _next_ahead(self) -> Record | None:
+        """None if there is none, or if something has happened that a fetch must see to first."""
+        ahead = self._ahead
+        if not ahead or not guards_hold(self._ahead_guards) or monotonic() >= self._ahead_until:
+            return None
+        if membership := self._assignment.membership:
+            membership.beat()
+        follower, record = self._fetched[0][0], ahead[-1]
+        decoded = self._decode(record) if self._decodes else record
+        ahead.pop()
+        follower.position = record.offset + 1 if ahead else follower.reached
+        if isinstance(decoded, DecodeError):
+            raise decoded
+        return decoded
+
+    def _hand_over(self) -> list[Record]:
+        if self._decodes:
+            return self._hand_over_decoded()
+        fetched = self._fetched
+        records = fetched[0][1] if len(fetched) == 1 else [r for _, run in fetched for r in run]
+        for follower, _ in fetched:
+            follower.position = follower.reached
+        self._fetched = []
+        return records
+
+    def _hand_over_decoded(self) -> list[Record]:
+        """Stops before a record that fails, unless it is the first: then passes it, and raises."""
+        records: list[Record] = []
+        positions: dict[Follower, int] = {}
+        failure = None
+        for follower, run in self._fetched:
+            for record in run:
+                if isinstance(decoded := self._decode(record), DecodeError):
+                    failure, positions[follower] = decoded, record.offset + (not records)
+                    break
+                records.append(decoded)
+            if failure is not None:
+                self._fetcher.turn = self._fetcher.followers.index(follower)
+                break
+            positions[follower] = follower.reached
+        for follower, position in positions.items():
+            follower.position = position
+        if failure is not None and not records:
+            raise failure
+        return records
+
+    def _decode(self, record: Record) -> Record | DecodeError:
+        options, key, value = self._options, record.key, record.value
+        try:
+            if options.key_deserializer is not None and key is not None:
+                key = options.key_deserializer(key)
+            if options.value_deserializer is not None and value is not None:
+                value = options.value_deserializer(value)
+        except Exception as error:
+            place = f"offset {record.offset} of {record.topic}-{record.partition}"
+            failure = DecodeError(f"cannot deserialize {place}: {error!r}", record)
+            failure.__cause__ = error
+            return failure
+        place_and_time = record.topic, record.partition, record.offset, record.timestamp
+        return Record(*place_and_time, key, value, record.headers)
+
+    def commit(self, upto: Upto = None) -> None:
+        """Durably record the group's progress: all that was handed over, or only up to `upto`.
+
+        A record covers its partition up to and including itself. Offsets name the next to read.
+        """
+        with self._lock:
+            self._check_open()
+            self._assignment.commit(self._assignment.claim(upto))
+
+    def _commit_quietly(self) -> None:
+        """The partitions' next owner repeats what a fenced member could not commit."""
+        with suppress(Fenced):
+            self.commit()
+
+    def seek(self, to: Place, *, topic: str | None = None) -> None:
+        """Move the assigned partitions, or those of one topic. Commits nothing."""
+        if to is None:
+            raise TypeError("to must name a place")
+        self._start()
+        with self._lock:
+            counts = self._subscription.counts()
+            if topic is not None:
+                if topic not in counts:
+                    raise ValueError(f"this consumer does not read topic {topic!r}")
+                counts = {topic: counts[topic]}
+            spots = places.parse_place(to, "to", counts)
+            self._choose(spots.offsets)
+            moves = {
+                follower: bookmark_at(follower.partition, spot)
+                for place, follower in self._assignment.followers.items()
+                if place[0] in counts and (spot := spots.of(*place)) is not None
+            }
+            for follower, bookmark in moves.items():
+                follower.move_to(bookmark, from_scratch=True)
+            self._assignment.nudge()
+
+    def pause(self, partitions: Partitions | None = None) -> None:
+        """Deliver nothing from these partitions, or from any assigned now, until resume()."""
+        self._set_paused(partitions, True)
+
+    def resume(self, partitions: Partitions | None = None) -> None:
+        self._set_paused(partitions, False)
+
+    def _set_paused(self, partitions: Partitions | None, paused: bool) -> None:
+        self._start()
+        for follower in self._choose(partitions):
+            follower.paused = paused
+        self._assignment.nudge()
+
+    def _choose(self, partitions: Partitions | None) -> list[Follower]:
+        followers, topics = self._assignment.followers, list(self._subscription.logs)
+        chosen = []
+        for place in followers if partitions is None else partitions:
+            if not isinstance(place, tuple):
+                if len(topics) > 1:
+                    raise ValueError("with several topics, give partitions as (topic, partition)")
+                place = topics[0], as_integer(place, "a partition")
+            if place not in followers:
+                raise ValueError(f"partition {place!r} is not assigned to this consumer")
+            chosen.append(followers[place])
+        return chosen
+
+    def assignment(self) -> list[TopicPartition]:
+        """The (topic, partition) pairs that it has as of its last poll."""
+        self._start()
+        return sorted(self._assignment.followers)
+
+    def positions(self) -> Offsets:
+        """For each assigned partition, the offset after all that was handed over."""
+        self._start()
+        followers = sorted(self._assignment.followers.items())
+        return {place: each.position for place, each in followers if each.position != UNPLACED}
+
+    def _start(self) -> None:
+        """Before the first poll there is no assignment to speak of, so fetch one."""
+        self._check_open()
+        if not self._started:
+            with self._lock:
+                self._attend()
+
+    def stop(self) -> None:
+        """End iteration and polling for good. Safe from a signal handler or another thread."""
+        self._stopped = True
+        self._assignment.nudge()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Closed("the consumer is closed")
+
+    def close(self) -> None:
+        """Leave the group. With `auto_commit`, first commits, unless an exception is in flight."""
+        self._close(clean=sys.exception() is None)
+
+    def __exit__(self, *exception: object) -> None:
+        self._close(clean=exception[0] is None)
+
+    def _close(self, *, clean: bool) -> None:
+        self.stop()
+        with self._lock:
+            if self._closed:
+                return
+            try:
+                if clean and self._options.auto_commit:
+                    self._commit_quietly()
+                # The hook may commit, which must not cover a record whose handling failed.
+                if clean:
+                    self._assignment.drop(self._assignment.followers)
+            finally:
+                self._close_with_store()
+
+    def _close_with_store(self) -> None:
+        self.stop()
+        with self._lock:
+            self._closed = True
+            self._fetched, self._ahead, self._assignment.followers = [], [], {}
+            self._fetcher = Fetcher(self._context.storage.directory, [], 0)
+            if self._assignment.membership is not None:
+                with suppress(Error):  # The others will find it dead.
+                    self._assignment.membership.leave()

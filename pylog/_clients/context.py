@@ -1,0 +1,49 @@
+"""What the producers, consumers and transactions of one store share."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Protocol
+
+from pylog._native import Route
+from pylog._settings import check_topic_name
+from pylog._storage.commits import Commits
+from pylog._storage.log import TopicLog
+from pylog._storage.sequences import Sequences
+from pylog._storage.storage import Storage
+from pylog._topics.topic import Topic, refuse_internal
+
+
+class Client(Protocol):
+    def _close_with_store(self) -> None: ...
+
+
+class Context:
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.commits = Commits(storage)
+        self.sequences = Sequences(storage)
+        self.clients: weakref.WeakSet[Client] = weakref.WeakSet()
+        self._routes: dict[str, Route] = {}
+
+    def name_of(self, topic: str | Topic) -> str:
+        if not isinstance(topic, Topic):
+            return check_topic_name(topic)
+        if topic._log.storage.directory.path != self.storage.directory.path:
+            raise ValueError(f"topic {topic.name!r} belongs to another store")
+        topic._log.entry()
+        return topic.name
+
+    def log(self, topic: str | Topic) -> TopicLog:
+        return self.storage.log(self.name_of(topic))
+
+    def ready_route(self, name: str) -> Route | None:
+        """The route, if it can be had without touching the disk."""
+        route = self._routes.get(name)
+        return route if route is not None and route.is_current else None
+
+    def route(self, name: str) -> Route:
+        if (route := self.ready_route(name)) is None:
+            refuse_internal(name)
+            self._routes[name] = route = self.storage.log(name).route()
+        return route

@@ -1,0 +1,175 @@
+"""Gather appends and groups' offsets in memory, and commit them together or not at all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Self
+
+from pylog import _native
+from pylog._clients.assignment import Claim, Upto
+from pylog._clients.consumer import Consumer
+from pylog._clients.context import Context
+from pylog._errors import Closed, Error, Fenced, RecordTooLarge
+from pylog._native import Staging
+from pylog._settings import check_label, check_number
+from pylog._times import Timestamp
+from pylog._topics.inputs import Data, Headers, stage_many
+from pylog._topics.topic import Topic
+
+
+class Transaction:
+    """Get one from `Store.transaction`, and use it as a with-block, once.
+
+    It commits, durably, when the block ends without an exception. Until then nothing is written
+    and no lock is held.
+    """
+
+    def __init__(
+        self, context: Context, store: object, transaction_id: str | None, sequence: int | None
+    ) -> None:
+        if (transaction_id is None) != (sequence is None):
+            raise ValueError("id and sequence go together: give both or neither")
+        context.storage.check_writable()
+        self._context = context
+        self._store = store
+        self._id = None if transaction_id is None else check_label("id", transaction_id)
+        self._sequence = 0 if sequence is None else check_number("sequence", sequence, 0)
+        self._pid = os.getpid()
+        self._limit_bytes = context.storage.catalog().defaults.max_transaction_bytes
+        self._size_bytes = 0
+        self._stagings: dict[object, Staging] = {}
+        self._claims: list[tuple[Consumer, Claim]] = []
+        self._entered = self._ended = self._duplicate = False
+        self._doom: Error | None = None
+
+    @property
+    def duplicate(self) -> bool:
+        """After the block: whether its sequence had been seen, so that nothing was stored."""
+        return self._duplicate
+
+    def __enter__(self) -> Self:
+        if self._entered:
+            raise Closed("a transaction can be used only once")
+        self._entered = True
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if exception[0] is None:
+                self._check_open()
+                self._ended = True
+                self._commit()
+        finally:
+            self._ended = True
+            self._stagings, self._claims = {}, []
+
+    def _check_open(self) -> None:
+        if self._ended or not self._entered:
+            raise Closed("a transaction can be used only inside its with-block")
+        if os.getpid() != self._pid:
+            raise Closed("the transaction belongs to the process that forked this one")
+        if self._doom is not None:
+            raise self._doom
+
+    def _staging(self, topic: str | Topic) -> Staging:
+        self._check_open()
+        if (staging := self._stagings.get(topic)) is None:
+            name = self._context.name_of(topic)
+            if (staging := self._stagings.get(name)) is None:
+                self._stagings[name] = staging = Staging(self._context.route(name))
+        return staging
+
+    def _grow(self, size_bytes: int) -> None:
+        """Catching the error does not let the rest commit without what did not fit."""
+        self._size_bytes += size_bytes
+        if self._size_bytes > self._limit_bytes:
+            self._stagings = {}
+            self._doom = RecordTooLarge(
+                f"the transaction is larger than max_transaction_bytes, {self._limit_bytes}"
+            )
+            raise self._doom
+
+    def append(
+        self,
+        topic: str | Topic,
+        value: Data,
+        *,
+        key: Data = None,
+        headers: Headers = None,
+        timestamp: Timestamp | None = None,
+        partition: int | None = None,
+    ) -> None:
+        """As `Topic.append`, but the record has no offset until the commit."""
+        staging = self._staging(topic)
+        before = staging.size_bytes
+        if (after := staging.add(value, key, headers, timestamp, partition)) is None:
+            raise Closed("the transaction has ended")
+        self._grow(after - before)
+
+    def append_many(
+        self,
+        topic: str | Topic,
+        values: Iterable[Data],
+        *,
+        keys: Iterable[Data] | None = None,
+        headers: Iterable[Headers] | None = None,
+        timestamps: Iterable[Timestamp | None] | None = None,
+        partition: int | None = None,
+    ) -> None:
+        """As `Topic.append_many`. Bad input adds nothing of the call."""
+        staging = self._staging(topic)
+        added, room_bytes = Staging(staging.route), self._limit_bytes - self._size_bytes
+        stage_many(added, values, keys, headers, timestamps, partition, room_bytes)
+        self._check_open()
+        self._grow(added.size_bytes)
+        staging.absorb(added)
+
+    def commit_offsets(self, consumer: Consumer, upto: Upto = None) -> None:
+        """Make what `consumer.commit(upto)` would commit now a part of this transaction.
+
+        If the consumer has lost a partition by the end, the whole transaction raises Fenced, and
+        the consumer goes back to its last commit.
+        """
+        self._check_open()
+        if not isinstance(consumer, Consumer):
+            raise TypeError(f"expected a Consumer, not {type(consumer).__name__}")
+        if consumer._context is not self._context:
+            raise ValueError("the consumer belongs to another store")
+        if consumer._options.auto_commit:
+            raise ValueError(
+                "a consumer with auto_commit would also commit outside the transaction"
+            )
+        consumer._check_open()
+        try:
+            self._claims.append((consumer, consumer._assignment.claim(upto, in_transaction=True)))
+        except Fenced as error:
+            self._doom = error
+            raise
+
+    def _commit(self) -> None:
+        if self._id is None:
+            self._write([])
+            return
+        sequences = self._context.sequences
+        with self._context.storage.directory.lock(sequences.lock_name(self._id)):
+            last = sequences.last(self._id)
+            self._duplicate = last is not None and self._sequence <= last
+            if not self._duplicate:
+                self._write([sequences.stage(self._id, self._sequence)])
+
+    def _write(self, stagings: list[Staging]) -> None:
+        self._context.storage.directory.check_open()
+        stagings += self._stagings.values()
+        if self._claims:
+            stagings.append(offsets := self._context.commits.table.new_staging())
+            for consumer, claim in self._claims:
+                consumer._assignment.stage(claim, offsets)
+        guards = b"".join([claim.guards for _, claim in self._claims])
+        try:
+            _native.write(tuple(stagings), True, True, guards)
+        except Fenced:
+            fences = [consumer._assignment.fence() for consumer, _ in self._claims]
+            raise fences[0] from None
+        for consumer, claim in self._claims:
+            consumer._assignment.note_committed(claim)

@@ -1,0 +1,198 @@
+"""One consumer's part in its group.
+
+There is no coordinator. Whoever changes the membership recomputes every target; each member then
+releases its own surplus, and claims only partitions that nobody owns. So a partition never has two
+owners. The one exception to "only its owner releases it" is eviction, which first clears the
+member's token: a commit checks that word under the append lock of the offsets' partition.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from collections.abc import Collection
+from typing import Any
+
+from pylog._errors import Unsupported
+from pylog._groups.assignors import TopicPartition
+from pylog._groups.roster import MOST_MEMBERS, Roster, RosterFile, Seat
+from pylog._native.directory import Guard, Words
+from pylog._native.files import Hold
+from pylog._storage.storage import Storage
+
+# A poll does not wait long for a member that was stopped with the lock: it tries again later.
+_LOCK_PATIENCE = 0.05
+
+
+class Membership:
+    def __init__(
+        self, storage: Storage, group: str, topics: list[str], assignor: str, poll_interval_ms: int
+    ) -> None:
+        self._storage = storage
+        self._file = RosterFile(storage.directory, group)
+        self._profile: dict[str, Any] = {
+            "topics": topics,
+            "assignor": assignor,
+            "max_poll_interval_ms": poll_interval_ms,
+        }
+        self.page: Words | None = None
+        self._life: Hold | None = None
+        self._seat: Seat | None = None
+        self._polls_word = 0
+        self._last_polls: dict[int, tuple[int, float]] = {}
+
+    @property
+    def owns(self) -> set[TopicPartition]:
+        return self._seat.owns if self._seat else set()
+
+    @property
+    def target(self) -> set[TopicPartition]:
+        return self._seat.target if self._seat else set()
+
+    def is_member(self) -> bool:
+        seat, page = self._seat, self.page
+        return seat is not None and page is not None and page.values[seat.token_word] == seat.owner
+
+    def token(self) -> Guard:
+        """Holds until this member is evicted or leaves. Keep `page` for as long as it is used."""
+        assert self._seat is not None and self.page is not None
+        return Guard(self.page.address + 8 * self._seat.token_word, self._seat.owner)
+
+    def version(self) -> Guard:
+        """Holds until there is news."""
+        assert self.page is not None
+        return self.page.guard()
+
+    def beat(self) -> None:
+        if self._seat is not None and self.page is not None:
+            self.page.values[self._polls_word] = time.monotonic_ns()
+
+    def forget(self) -> None:
+        """Stop being a member without telling anyone. The others will find it dead."""
+        if self._life is not None:
+            self._life.close()
+        self._life = self._seat = None
+
+    def join(self, patience: float = _LOCK_PATIENCE) -> bool:
+        self.forget()
+        if (lock := self._file.directory.try_lock(self._file.lock_name, patience)) is None:
+            return False
+        with lock:
+            self.page = page = self._file.map_page()
+            roster = self._file.read()
+            self._evict(roster, self._find_gone(roster))
+            free = set(range(MOST_MEMBERS)) - {seat.slot for seat in roster.seats.values()}
+            if not free:
+                raise Unsupported(f"a group can have at most {MOST_MEMBERS} members")
+            life = self._file.directory.hold()
+            profile = {**self._profile, "host": socket.gethostname(), "pid": os.getpid()}
+            seat = Seat(life.new_owner(), min(free), profile)
+            page.values[seat.token_word] = seat.owner
+            roster.seats[seat.owner] = seat
+            roster.rebalance(self._counts(roster))
+            self._publish(roster)
+            self._life, self._seat, self._polls_word = life, seat, seat.polls_word
+        return True
+
+    def leave(self) -> None:
+        was_member = self.is_member()
+        self.forget()
+        if was_member and (lock := self._try_lock()):
+            with lock:
+                roster = self._file.read()
+                self._tidy(roster)
+                self._publish(roster)
+
+    def update(self, released: Collection[TopicPartition] = ()) -> None:
+        """Evict the dead and the stalled, let go of `released`, and claim what has become free."""
+        roster = self._file.read()
+        if not self._adopt(roster):
+            return
+        if not (released or self._claimable(roster) or self._is_stale(roster)):
+            return
+        if (lock := self._try_lock()) is None:
+            return
+        with lock:
+            roster = self._file.read()
+            if not self._adopt(roster):
+                return
+            news = self._tidy(roster) or bool(released)
+            assert self._seat is not None
+            seat, before = self._seat, set(self._seat.owns)
+            seat.owns -= set(released)
+            seat.owns |= self._claimable(roster)
+            try:
+                self._publish(roster, news)
+            except BaseException:
+                seat.owns &= before
+                raise
+
+    def _try_lock(self) -> Hold | None:
+        return self._file.directory.try_lock(self._file.lock_name, _LOCK_PATIENCE)
+
+    def _adopt(self, roster: Roster) -> bool:
+        """Take this member's seat from the roster. False if it has none any more."""
+        if self._seat is not None and self.is_member() and self._seat.owner in roster.seats:
+            self._seat = roster.seats[self._seat.owner]
+            return True
+        self.forget()
+        return False
+
+    def _claimable(self, roster: Roster) -> set[TopicPartition]:
+        wanted = self.target - self.owns
+        return (
+            wanted.difference(*(seat.owns for seat in roster.seats.values())) if wanted else wanted
+        )
+
+    def _counts(self, roster: Roster) -> dict[str, int]:
+        topics = self._storage.catalog().topics
+        return {name: topics[name].partitions for name in roster.topics() if name in topics}
+
+    def _is_stale(self, roster: Roster) -> bool:
+        return bool(self._find_gone(roster)) or roster.counts != self._counts(roster)
+
+    def _tidy(self, roster: Roster) -> bool:
+        gone = self._find_gone(roster)
+        self._evict(roster, gone)
+        counts = self._counts(roster)
+        if changed := bool(gone) or counts != roster.counts:
+            roster.rebalance(counts)
+        return changed
+
+    def _find_gone(self, roster: Roster) -> list[Seat]:
+        """A stall is timed on this process's clock, since containers need not share one."""
+        assert self.page is not None
+        words, now, gone, last_polls = self.page.values, time.monotonic(), [], {}
+        for seat in roster.seats.values():
+            if self._seat is not None and seat.owner == self._seat.owner:
+                continue
+            polls, since = self._last_polls.get(seat.owner, (-1, now))
+            if words[seat.polls_word] != polls:
+                polls, since = words[seat.polls_word], now
+            last_polls[seat.owner] = polls, since
+            if (
+                words[seat.token_word] != seat.owner
+                or (now - since) * 1000 > seat.profile["max_poll_interval_ms"]
+                or not self._file.directory.is_alive(seat.owner)
+            ):
+                gone.append(seat)
+        self._last_polls = last_polls
+        return gone
+
+    def _evict(self, roster: Roster, gone: list[Seat]) -> None:
+        """Clears every token that the roster does not vouch for, as after damage to the file."""
+        assert self.page is not None
+        for seat in gone:
+            del roster.seats[seat.owner]
+        kept = {seat.token_word for seat in roster.seats.values()}
+        for word in range(1, 2 * MOST_MEMBERS, 2):
+            if word not in kept:
+                self.page.values[word] = 0
+
+    def _publish(self, roster: Roster, news: bool = True) -> None:
+        assert self.page is not None
+        self._file.write(roster)
+        if news:
+            self.page.values[0] = (self.page.values[0] + 1) % 2**64
+            self._file.directory.wake_waiters()

@@ -1,0 +1,145 @@
+"""A group's shared state: a file that lists its members, and a page of words beside it.
+
+    word 0        changes whenever members should read the file again
+    word 1 + 2n   the owner id of the member in slot n, until it leaves or is evicted
+    word 2 + 2n   changes whenever that member polls
+
+Neither is synced. After a power cut every member is dead, and commits live elsewhere.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pylog._errors import CorruptLog
+from pylog._groups.assignors import ASSIGNORS, TopicPartition, sticky
+from pylog._native import now_ms
+from pylog._native.directory import PAGE_BYTES, Directory, Words
+from pylog._storage.documents import read_document, write_document
+
+MOST_MEMBERS = (PAGE_BYTES // 8 - 1) // 2
+_PREFIX, _MEMBERS, _PAGE = "pylog.group.", ".members", ".page"
+
+
+def _pack(places: Iterable[TopicPartition]) -> dict[str, list[int]]:
+    packed: dict[str, list[int]] = {}
+    for topic, index in sorted(places):
+        packed.setdefault(topic, []).append(index)
+    return packed
+
+
+def _unpack(packed: Mapping[str, list[int]]) -> set[TopicPartition]:
+    return {(topic, index) for topic, indexes in packed.items() for index in indexes}
+
+
+@dataclass
+class Seat:
+    """One member. It may read what it `owns`, and is to work towards its `target`."""
+
+    owner: int
+    slot: int
+    profile: dict[str, Any]
+    """What it said of itself: topics, assignor, max_poll_interval_ms, host and pid."""
+    target: set[TopicPartition] = field(default_factory=set)
+    owns: set[TopicPartition] = field(default_factory=set)
+
+    @property
+    def token_word(self) -> int:
+        return 1 + 2 * self.slot
+
+    @property
+    def polls_word(self) -> int:
+        return 2 + 2 * self.slot
+
+
+@dataclass
+class Roster:
+    seats: dict[int, Seat] = field(default_factory=dict)
+    """By owner id, oldest first."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """Partitions in each subscribed topic, as of the targets. Outlasts the last member."""
+    document: dict[str, Any] = field(default_factory=dict)
+
+    def topics(self) -> set[str]:
+        return {topic for seat in self.seats.values() for topic in seat.profile["topics"]}
+
+    def rebalance(self, counts: dict[str, int]) -> None:
+        """Set new targets, with the assignor that the oldest member asks for."""
+        if not self.seats:
+            return
+        seats = {f"{seat.slot:03d}": seat for seat in self.seats.values()}
+        assign = ASSIGNORS.get(next(iter(seats.values())).profile["assignor"], sticky)
+        subscriptions = {name: set(seat.profile["topics"]) for name, seat in seats.items()}
+        previous = {name: seat.target for name, seat in seats.items()}
+        for name, target in assign(subscriptions, counts, previous).items():
+            seats[name].target = target
+        self.counts = counts
+
+
+def _parse(document: dict[str, Any]) -> Roster:
+    seats = [
+        Seat(int(one["owner"]), one["slot"], one["profile"], *map(_unpack, one["partitions"]))
+        for one in document["members"]
+    ]
+    if any(seat.slot not in range(MOST_MEMBERS) for seat in seats):
+        raise ValueError("no such slot")
+    return Roster({seat.owner: seat for seat in seats}, dict(document["counts"]), document)
+
+
+def _read(directory: Directory, path: str) -> Roster:
+    """A damaged file counts as empty, and its members, not finding themselves, join again."""
+    try:
+        document = read_document(directory, path)
+        return Roster() if document is None else _parse(document)
+    except (CorruptLog, AttributeError, KeyError, TypeError, ValueError):
+        return Roster()
+
+
+def known_groups(directory: Directory) -> set[str]:
+    """Those that have had a member, whether or not it committed anything."""
+    paths = (name for name in directory.list() if name.startswith(_PREFIX))
+    rosters = (_read(directory, path) for path in paths if path.endswith(_MEMBERS))
+    return {name for roster in rosters if isinstance(name := roster.document.get("group"), str)}
+
+
+class RosterFile:
+    """Anyone may read. Changes need the group's lock."""
+
+    def __init__(self, directory: Directory, group: str) -> None:
+        self.directory = directory
+        self.group = group
+        self.lock_name = f"the group {group}"
+        # A hash, since a group's name is any text and must not steer a path.
+        self._stem = _PREFIX + hashlib.sha256(group.encode()).hexdigest()[:32]
+
+    def read(self) -> Roster:
+        return _read(self.directory, self._stem + _MEMBERS)
+
+    def map_page(self) -> Words:
+        page = self.directory.map_page(self._stem + _PAGE)
+        assert page is not None
+        return page
+
+    def live_seats(self, roster: Roster) -> list[Seat]:
+        return [seat for seat in roster.seats.values() if self.directory.is_alive(seat.owner)]
+
+    def write(self, roster: Roster) -> None:
+        members = [
+            {
+                "owner": str(seat.owner),
+                "slot": seat.slot,
+                "profile": seat.profile,
+                "partitions": [_pack(seat.target), _pack(seat.owns)],
+            }
+            for seat in roster.seats.values()
+        ]
+        fields = {"group": self.group, "members": members, "counts": roster.counts}
+        document = {**roster.document, **fields, "version": 1, "changed_ms": now_ms()}
+        write_document(self.directory, self._stem + _MEMBERS, document, durable=False)
+
+    def delete(self) -> None:
+        self.directory.remove(self._stem + _MEMBERS)
+        self.directory.remove(self._stem + _PAGE)
