@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import io
 import sys
 from typing import Any, NoReturn
 
@@ -40,6 +41,12 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    # Caught here, since click itself would answer a closed pipe with status 1, which means damage.
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with status.reporting_errors():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         with status.reporting_errors():
             return super().invoke(ctx)
@@ -62,6 +69,8 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may know only ASCII.
     with status.reporting_errors():
         cli.main(prog_name="pylog", standalone_mode=False)
     sys.exit(status.FINE)

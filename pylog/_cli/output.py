@@ -150,7 +150,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | int | Tex
 def progress(
     label: str, total: int | None = None, *, unit: str = "bytes", shown: bool = True
 ) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each amount done. Drawn only on a terminal, and then erased."""
+    """Gives a function to call with each amount done. Drawn only on a terminal, and then erased.
+
+    With an empty `unit`, it shows only that work goes on.
+    """
     if not (shown and sys.stderr.isatty()):
         yield lambda amount: None
         return
@@ -161,7 +164,7 @@ def progress(
         bars.BarColumn(bar_width=20),
         bars.DownloadColumn(binary_units=True)
         if unit == "bytes"
-        else bars.TextColumn(f"{{task.completed:,.0f}} {unit}"),
+        else bars.TextColumn(unit and f"{{task.completed:,.0f}} {unit}"),
         bars.TimeElapsedColumn() if total is None else bars.TimeRemainingColumn(),
     ]
     with bars.Progress(

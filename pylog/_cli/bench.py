@@ -1,0 +1,224 @@
+"""`pylog bench`: measure appends and a scan on one disk, in a store that is then removed."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import os
+import signal
+import tempfile
+import time
+from array import array
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, TypeVar
+
+import click
+
+import pylog
+from pylog._cli import output, spelling, status
+from pylog._settings import CODECS, GIB, MIB, MOST_PARTITIONS
+
+_F = TypeVar("_F", bound=Callable[..., None])
+
+_PERCENTILES = {"p50": 50, "p99": 99, "p99.9": 99.9}
+_POOL_BYTES = MIB  # Wider than a compressed batch, so that no codec sees a value twice.
+
+
+@dataclass(frozen=True, slots=True)
+class _Workload:
+    record_bytes: int
+    batch_records: int
+    fsync: bool
+    compression: str | None
+    partitions: int
+    processes: int
+    seconds: float
+    max_bytes: int
+
+
+class _Timing(NamedTuple):
+    started_ns: int
+    ended_ns: int
+    latencies_ns: array[int]
+
+
+def _calls(topic: pylog.Topic, load: _Workload) -> list[Callable[[], object]]:
+    """Values are random hex digits, which compress to about half."""
+    size_bytes, batch = load.record_bytes, load.batch_records
+
+    def value() -> bytes:
+        return os.urandom(size_bytes // 2 + 1).hex()[:size_bytes].encode()
+
+    count = min(max(_POOL_BYTES // max(size_bytes * batch, 1), 1), 10_000 // batch + 1)
+    if batch == 1:
+        return [functools.partial(topic.append, value()) for _ in range(count)]
+    batches = ([value() for _ in range(batch)] for _ in range(count))
+    return [functools.partial(topic.append_many, values) for values in batches]
+
+
+def _time_calls(calls: list[Callable[[], object]], load: _Workload) -> _Timing:
+    call_bytes = load.batch_records * (load.record_bytes + 8) + 61  # With the format's overhead.
+    clock, latencies = time.monotonic_ns, array("q")
+    started = before = clock()
+    deadline = started + int(load.seconds * 1e9)
+    for number in range(max(load.max_bytes // load.processes // call_bytes, 1)):
+        calls[number % len(calls)]()
+        after = clock()
+        latencies.append(after - before)
+        if (before := after) >= deadline:
+            break
+    return _Timing(started, before, latencies)
+
+
+def _work(directory: str, load: _Workload, pipe: Connection) -> None:
+    """Says when it is ready, waits for the word, and sends its timing or its error."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        with pylog.open(directory) as store:
+            calls = _calls(store.topic("bench"), load)
+            pipe.send(None)
+            pipe.recv()
+            timing = _time_calls(calls, load)
+        pipe.send(timing)
+    except (pylog.Error, MemoryError) as error:
+        pipe.send(status.Failure(status.describe(error)))
+
+
+def _receive(pipe: Connection) -> Any:
+    try:
+        message = pipe.recv()
+    except EOFError:
+        raise status.Failure("a writer process died") from None
+    if isinstance(message, Exception):
+        raise message
+    return message
+
+
+def _run_writers(directory: str, load: _Workload) -> list[_Timing]:
+    context = multiprocessing.get_context("spawn")
+    writers, pipes = [], []
+    try:
+        for _ in range(load.processes):
+            ours, theirs = context.Pipe()
+            writer = context.Process(target=_work, args=(directory, load, theirs))
+            writer.start()
+            theirs.close()
+            writers.append(writer)
+            pipes.append(ours)
+        for pipe in pipes:
+            _receive(pipe)
+        for pipe in pipes:
+            pipe.send(None)
+        return [_receive(pipe) for pipe in pipes]
+    finally:
+        for writer in writers:
+            writer.kill()
+            writer.join()
+
+
+def _rates(records: int, nanoseconds: int, load: _Workload) -> dict[str, Any]:
+    seconds = nanoseconds / 1e9
+    return {
+        "records": records,
+        "seconds": seconds,
+        "records_per_second": records / seconds,
+        "mb_per_second": records * load.record_bytes / 1e6 / seconds,
+    }
+
+
+def _measure(directory: str, load: _Workload) -> dict[str, Any]:
+    import numpy as np
+
+    with pylog.open(directory) as store:
+        store.create_topic(
+            "bench",
+            partitions=load.partitions,
+            fsync=load.fsync,
+            compression=load.compression,
+            max_message_bytes=min(load.record_bytes + MIB, GIB),
+        )
+    timings = _run_writers(directory, load)
+    latencies = np.concatenate([timing.latencies_ns for timing in timings])
+    elapsed_ns = max(t.ended_ns for t in timings) - min(t.started_ns for t in timings)
+    write = _rates(len(latencies) * load.batch_records, elapsed_ns, load)
+    write["latency_ms"] = {
+        name: float(np.percentile(latencies, rank, method="inverted_cdf")) / 1e6
+        for name, rank in _PERCENTILES.items()
+    }
+    with pylog.open(directory) as store:
+        started_ns = time.monotonic_ns()
+        records = sum(1 for _ in store.topic("bench").read())
+        read = _rates(records, time.monotonic_ns() - started_ns, load)
+    if records != write["records"]:
+        raise status.Failure(f"wrote {write['records']} records, but read {records} back")
+    return {"workload": asdict(load), "write": write, "read": read}
+
+
+def _print(result: dict[str, Any], load: _Workload) -> None:
+    output.line(
+        f"{output.size(load.record_bytes)} records, {load.batch_records:,} a call, "
+        f"fsync {'on' if load.fsync else 'off'}, {load.compression or 'no codec'}, "
+        f"{output.count(load.partitions, 'partition')}, "
+        f"{output.count(load.processes, 'process', 'processes')}"
+    )
+    output.line()
+    rows = []
+    for label, rates in (("Write", result["write"]), ("Read (cached)", result["read"])):
+        latency = rates.get("latency_ms")
+        speeds = f"{rates['records_per_second']:,.0f}", f"{rates['mb_per_second']:,.1f}"
+        latencies = (latency and f"{latency[name]:.3f}" for name in _PERCENTILES)
+        rows.append([label, f"{rates['records']:,}", *speeds, *latencies])
+    headings = ["", ">Records", ">Records/s", ">MB/s", *(f">{name} ms" for name in _PERCENTILES)]
+    output.print_table(headings, rows)
+
+
+def _count_option(flag: str, name: str, highest: int, text: str) -> Callable[[_F], _F]:
+    kind = click.IntRange(1, highest)
+    return click.option(flag, name, type=kind, default=1, metavar="N", help=text)
+
+
+@click.command(
+    "bench", short_help="Measure this machine's disk.", context_settings={"show_default": True}
+)
+@click.argument(
+    "directory", metavar="[DIR]", default=".", type=click.Path(exists=True, file_okay=False)
+)
+@click.option(
+    "--record-size", "record_bytes", type=spelling.SIZE, default="100", help="Of a value."
+)
+@_count_option("--batch-size", "batch_records", 1_000_000, "Records in each call.")
+@click.option("--sync/--no-sync", "fsync", default=True, help="Whether a call waits for the disk.")
+@click.option("--codec", type=click.Choice(["none", *CODECS]), default="none", help="Compression.")
+@_count_option("--partitions", "partitions", MOST_PARTITIONS, "Of the topic.")
+@_count_option("--processes", "processes", 256, "Writers at once.")
+@click.option(
+    "--seconds", type=click.FloatRange(0, 86_400), default=3, metavar="S", help="Write this long."
+)
+@click.option("--max-size", "max_bytes", type=spelling.SIZE, default="1GiB", help="Or this much.")
+@output.json_option
+def command(directory: str, codec: str, as_json: bool, **options: Any) -> None:
+    """Measure the disk that holds DIR, or the current directory.
+
+    Writes to a temporary store there, reads it back, and removes it. Latency is that of one call.
+    A MB is a million bytes of values, before compression.
+
+    \b
+    Examples:
+      pylog bench
+      pylog bench /mnt/ssd --processes 4
+      pylog bench --no-sync --batch-size 1000 --record-size 1KiB --codec lz4
+    """
+    load = _Workload(compression=None if codec == "none" else codec, **options)
+    if load.record_bytes * load.batch_records > min(load.max_bytes, GIB // 2):
+        raise click.UsageError("one call must fit --max-size, and 512 MiB")
+    with (
+        tempfile.TemporaryDirectory(prefix="pylog-bench-", dir=directory) as scratch,
+        output.progress("Measuring", unit=""),
+    ):
+        result = _measure(scratch, load)
+    if as_json:
+        output.print_json(result)
+    else:
+        _print(result, load)

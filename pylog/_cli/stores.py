@@ -1,0 +1,20 @@
+"""What the commands that manage a store share: its arguments, and previews before destruction."""
+
+from __future__ import annotations
+
+import click
+
+import pylog
+from pylog._cli import output
+
+directory_argument = click.argument("directory", metavar="DIR")
+execute_option = click.option("--execute", is_flag=True, help="Do it, rather than preview it.")
+
+
+def open_existing(directory: str, *, writable: bool = False) -> pylog.Store:
+    """Looking must be read-only, since a writable store does its maintenance as it closes."""
+    return pylog.open(directory, readonly=not writable, create=False, mmap=False)
+
+
+def note_preview() -> None:
+    output.note("Nothing was changed. Add --execute to do it.")

@@ -1,0 +1,100 @@
+"""Work out what trimming or maintenance would remove. Changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from pylog import _native
+from pylog._errors import CorruptLog
+from pylog._maintenance import retention
+from pylog._maintenance.chores import Chores, total
+from pylog._settings import Settings
+from pylog._storage import codecs
+from pylog._storage.commits import Commits
+from pylog._storage.log import TopicLog, batch_bytes
+from pylog._storage.partition import Partition
+from pylog._storage.snapshot import take_snapshot
+from pylog._storage.view import Selection
+from pylog._times import INT64_MAX
+from pylog._values import Removed
+
+
+class Preview(NamedTuple):
+    removed: Removed
+    """The bytes that compaction frees are an estimate, since it also merges batches."""
+    complete: bool = True
+    """False if more would go: the keys need several passes, say, and only one was tried."""
+
+
+def _measure(partition: Partition, start: int) -> Removed:
+    return partition.consistently(
+        lambda view: retention.measure(partition, view, min(start, view.end))
+    )
+
+
+def of_trim(log: TopicLog, commits: Commits, starts: Mapping[int, int]) -> Preview:
+    allowed = {i: min(start, Chores(log, i, commits).keep_from()) for i, start in starts.items()}
+    return Preview(total(_measure(log.partition(i), start) for i, start in allowed.items()))
+
+
+def of_deletion(log: TopicLog) -> Preview:
+    """What is damaged cannot be counted, but must not keep a topic from being deleted."""
+    counted = []
+    for index in range(log.entry().partitions):
+        with suppress(CorruptLog):
+            counted.append(_measure(log.partition(index), INT64_MAX))
+    return Preview(total(counted), len(counted) == log.entry().partitions)
+
+
+def of_maintenance(log: TopicLog, commits: Commits, settings: Settings | None = None) -> Preview:
+    """With `settings`, as if the topic had those."""
+    previews = []
+    for index in range(log.entry().partitions):
+        chores = Chores(log, index, commits)
+        chores.settings = settings or chores.settings
+        start = chores.expired_below()
+        previews.append(Preview(_measure(chores.partition, start)))
+        if chores.settings.compacts:
+            previews.append(_of_compaction(chores, start))
+    return Preview(
+        total(each.removed for each in previews), all(each.complete for each in previews)
+    )
+
+
+def _of_compaction(chores: Chores, start: int) -> Preview:
+    """One real pass over the records from `start`, whose output is measured and dropped."""
+    partition, settings = chores.partition, chores.settings
+    (portion,) = take_snapshot(
+        [partition], lambda _, view: Selection(max(view.start, start), view.end)
+    )
+    view, selection, pieces = portion.view, portion.selection, portion.pieces
+    dirty = chores.dirty_range(view, view.summaries())
+    first = max(dirty.start, selection.start)
+    stop = max(dirty.stop, first)
+    now_ms = _native.now_ms()
+    cleaner = _native.Cleaner(first, stop, settings.cleaner_memory_bytes, now_ms, now_ms)
+    unclean = [piece for piece in pieces if piece.next_offset > first]
+    complete = all(map(cleaner.map, partition.reader.cursors(unclean, Selection(first, stop))))
+
+    def take_size() -> int:
+        batches = cleaner.take(0)
+        if codec := codecs.number_of(settings.compression) or cleaner.codec:
+            batches = _native.compress(batches, codec, codecs.compressor(codec))
+        return len(batches)
+
+    removed = []
+    for piece in (piece for piece in pieces if piece.offset < cleaner.end_offset):
+        cleaner.begin(piece.segment.base_offset, batch_bytes(settings))
+        kept_bytes = 0
+        for cursor in partition.reader.cursors([piece], selection):
+            while not cleaner.copy(cursor):
+                kept_bytes += take_size()
+        kept_bytes += take_size()
+        # A tombstone that is kept for no time at all goes in the very next pass.
+        records = cleaner.dropped + (cleaner.stamped if settings.delete_retention_ms == 0 else 0)
+        if records:
+            size_bytes = view.summary(view.number_of(piece.offset)).size_bytes
+            removed.append(Removed(records, size_bytes - kept_bytes))
+    return Preview(total(removed), complete)

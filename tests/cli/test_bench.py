@@ -1,0 +1,23 @@
+import pytest
+
+from tests.support.command_line import run
+
+
+def test_bench_reports_the_workload_that_was_asked_for_and_cleans_up(tmp_path):
+    options = (
+        "--record-size 1KiB --batch-size 10 --no-sync --codec lz4 --partitions 3 --processes 2"
+    )
+    result = run("bench", tmp_path, *options.split(), "--max-size", "1MB", "--json").json()
+    write, latency = result["write"], result["write"]["latency_ms"]
+    assert result["workload"]["compression"] == "lz4"
+    assert 0 < write["records"] == result["read"]["records"] <= 10**6 // 1024
+    assert write["mb_per_second"] == pytest.approx(write["records"] * 1024e-6 / write["seconds"])
+    assert 0 < latency["p50"] <= latency["p99"] <= latency["p99.9"]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_full_disk_ends_the_bench_with_a_message(small_disk):
+    disk = small_disk(8)
+    result = run("bench", disk, "--record-size", "1MiB", "--seconds", 600, status=3)
+    assert "No space left" in result.err
+    assert not list(disk.glob("pylog*"))

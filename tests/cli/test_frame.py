@@ -1,0 +1,42 @@
+import os
+
+import click
+import pytest
+
+from pylog._cli import cli
+from tests.support.command_line import run
+
+
+def commands(group=cli, prefix="pylog"):
+    yield prefix, group
+    if isinstance(group, click.Group):
+        context = click.Context(group)
+        for name in group.list_commands(context):
+            yield from commands(group.get_command(context, name), f"{prefix} {name}")
+
+
+@pytest.mark.parametrize("name", dict(commands()))
+def test_help_gives_examples_that_fit_80_columns(name):
+    command = dict(commands())[name]
+    text = command.get_help(click.Context(command, info_name=name, terminal_width=78))
+    assert name in text.partition("Example")[2]
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_help_imports_neither_numpy_nor_arrow():
+    imports = run("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
+    assert "pylog._cli.spelling" in imports
+    assert "numpy" not in imports
+    assert "pyarrow" not in imports
+
+
+def test_an_unknown_command_is_wrong_usage():
+    assert "No such command 'output'" in run("output", status=2).err
+
+
+@pytest.mark.parametrize("arguments", ["--help", "topic list {}", "topic list {} --json"])
+def test_a_pipe_that_is_closed_already_ends_quietly(path, topic, arguments):
+    ours, theirs = os.pipe()
+    os.close(ours)
+    assert run(*arguments.format(path).split(), stdout=theirs).err == ""
+    os.close(theirs)

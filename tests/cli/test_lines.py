@@ -1,0 +1,100 @@
+import bz2
+import codecs
+import gzip
+import lzma
+import os
+
+import pytest
+
+from pylog._cli import lines
+
+TEXT = "first\n\ncafé ☕\nlast\n"
+LINES = [b"first", b"", "café ☕".encode(), b"last"]
+SAVED = {
+    "lf": TEXT.encode(),
+    "crlf": TEXT.replace("\n", "\r\n").encode(),
+    "cr": TEXT.replace("\n", "\r").encode(),
+    "no final newline": TEXT.rstrip().encode(),
+    "bom": TEXT.encode("utf-8-sig"),
+    "joined files with boms": "first\n\n".encode("utf-8-sig") + TEXT[7:].encode("utf-8-sig"),
+    "utf-16 crlf": TEXT.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 big-endian": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
+    "utf-16 unmarked": TEXT.encode("utf-16-le"),
+    "utf-32": TEXT.encode("utf-32"),
+    "gzip": gzip.compress(TEXT.encode()),
+    "gzip members": gzip.compress(TEXT[:3].encode()) + gzip.compress(TEXT[3:].encode()),
+    "gzip of utf-16": gzip.compress(TEXT.encode("utf-16")),
+    "bzip2": bz2.compress(TEXT.encode()),
+    "xz": lzma.compress(TEXT.encode()),
+}
+
+
+def blocks(fd, encoding=None, block_bytes=1 << 20):
+    return lines.read_blocks(
+        fd, encoding=encoding, block_bytes=block_bytes, longest_bytes=100, advance=lambda _: None
+    )
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(data, into=None, **options):
+        found = [] if into is None else into
+        (tmp_path / "input").write_bytes(data)
+        with open(tmp_path / "input", "rb") as file:
+            for block in blocks(file.fileno(), **options):
+                found += block
+        return found
+
+    return read
+
+
+@pytest.mark.parametrize("block_bytes", [1, 3, 1 << 20])
+@pytest.mark.parametrize("form", SAVED)
+def test_every_way_of_saving_gives_the_same_lines(read, form, block_bytes):
+    assert read(SAVED[form], block_bytes=block_bytes) == LINES
+
+
+@pytest.mark.parametrize("data", [b"", codecs.BOM_UTF8, codecs.BOM_UTF16, gzip.compress(b"")])
+def test_an_empty_file_has_no_lines(read, data):
+    assert read(data) == []
+
+
+def test_bytes_within_a_line_are_left_alone(read):
+    odd = [b"\0\x01binary", b"caf\xe9", b"10%\r20%", b" padded\t", b"\x0c\x1c\xc2\x85"]
+    assert read(b"\n".join(odd)) == odd
+
+
+def test_a_named_encoding_is_converted_to_utf8(read):
+    assert read("café\n".encode("cp1252"), encoding="cp1252") == ["café".encode()]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("a\nb\nc".encode("utf-16") + b"\0\xdc" + "\nd".encode("utf-16-le"), "not valid utf-16"),
+        ("a\nb\nc".encode("utf-16")[:-1], "not valid utf-16"),
+        (gzip.compress(b"a\nb\nc")[:-8], "ended before"),
+        (b"a\nb\n" + b"c" * (3 << 20), "longer than"),
+    ],
+    ids=["bad utf-16", "cut utf-16", "cut gzip", "endless line"],
+)
+def test_the_lines_before_unreadable_input_are_given_first(read, data, cause):
+    found = []
+    with pytest.raises(lines.UNREADABLE, match=cause):
+        read(data, found)
+    assert found == [b"a", b"b"]
+
+
+def test_an_archive_that_cannot_be_opened_is_not_taken_for_text(read):
+    with pytest.raises(ValueError, match="zstd -dc"):
+        read(b"\x28\xb5\x2f\xfd" + bytes(20))
+
+
+def test_a_whole_line_is_given_without_waiting_for_the_next():
+    ours, theirs = os.pipe()
+    os.write(theirs, b"a\nb")
+    found = blocks(ours)
+    assert next(found) == [b"a"]
+    os.close(theirs)
+    assert [line for block in found for line in block] == [b"b"]
+    os.close(ours)

@@ -1,0 +1,117 @@
+import json
+import time
+
+import pytest
+
+from pylog._cli import output
+from tests.support.command_line import on_terminal, run, start
+
+HOUR_MS = 3_600_000
+HOSTILE = b"\x1b[2J[bold]:smile:\r\n\xc2\x9b\xe2\x80\xae\xff\x7f"
+
+
+@pytest.fixture
+def orders(store):
+    """Values 0 to 5, an hour apart and up to now, taking turns between two partitions."""
+    topic, now_ms = store.create_topic("orders", partitions=2), int(time.time() * 1000)
+    for n in range(6):
+        topic.append(str(n), key=f"k{n % 3}", partition=n % 2, timestamp=now_ms - (5 - n) * HOUR_MS)
+    return topic
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("", "024135"),
+        ("-n 4", "0241"),
+        ("-n 0", ""),
+        ("-p 1 --from 1 --to 2", "3"),
+        ("--from 0:2,1:1", "435"),
+        ("--from 150m --to 30m", "43"),
+        ("--key k1", "41"),
+    ],
+)
+def test_options_select_records(path, orders, options, expected):
+    assert run("read", path, *options.split()).out.split() == list(expected)
+
+
+def test_a_time_without_a_zone_is_local_and_says_so(path, topic):
+    topic.append_many(["before", "after"], timestamps=[1735689599999, 1735689600000])
+    result = run("read", path, "--from", "2025-01-01 09:00", env={"TZ": "JST-9"})
+    assert result.out == "after\n"
+    assert "2025-01-01T09:00:00+09:00" in result.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("", 2, "events, orders"),
+        ("nope", 3, "nope"),
+        ("orders --from 1", 2, "0:1,1:1"),
+        ("orders --from soon", 2, "'soon' is no place"),
+        ("orders -p 2", 2, "no partition 2"),
+        ("orders -p 0 --from 9", 3, "past the end"),
+    ],
+)
+def test_a_wrong_request_gets_a_message(path, orders, topic, arguments, status, message):
+    result = run("read", path, *arguments.split(), status=status)
+    assert message in result.err
+    assert result.out == ""
+
+
+def test_reading_creates_no_store(path):
+    assert str(path) in run("read", path, "events", status=3).err
+    assert not path.exists()
+
+
+def test_json_holds_every_field_of_any_record(path, topic):
+    topic.append(b"\xff", key=b"", headers=[("a", None), ('"é', b"\xfe")], timestamp=5)
+    topic.append(None, key=b"\x80")
+    topic.append_many([bytes([n]) for n in range(256)] + [HOSTILE, "é😀\u2028"])
+    result = run("read", path, "--json")
+    assert result.json_lines()[0] == {
+        "topic": "events",
+        "partition": 0,
+        "offset": 0,
+        "timestamp": 5,
+        "key": "",
+        "value": {"base64": "/w=="},
+        "headers": [["a", None], ['"é', {"base64": "/g=="}]],
+    }
+    assert result.out.splitlines() == [
+        json.dumps(output.jsonable_record(record), separators=(",", ":")) for record in topic.read()
+    ]
+
+
+def test_a_pipe_gets_the_bytes_and_a_terminal_gets_them_escaped(path, topic):
+    topic.append(HOSTILE)
+    assert run("read", path).data == HOSTILE + b"\n"
+    assert on_terminal("read", path) == r"\x1b[2J[bold]:smile:\r\n\u009b\u202e\xff\x7f" + "\n"
+
+
+def test_a_closed_pipe_ends_quietly(path, topic):
+    topic.append_many([b"x" * 100] * 10_000)
+    with start("read", path, "--json") as reader:
+        reader.stdout.readline()
+        reader.stdout.close()
+        assert (reader.stderr.read(), reader.wait()) == (b"", 0)
+
+
+def test_output_that_cannot_be_written_is_a_failure(path, topic):
+    topic.append("a")
+    with open("/dev/full", "wb") as full:
+        assert "No space left" in run("read", path, stdout=full, status=3).err
+
+
+def test_damage_stops_reading_unless_skipped_and_exits_with_1(path, store, topic):
+    for value in ("first", "second", "third"):
+        topic.append(value)
+    store.close()
+    (segment,) = path.glob("events-0/*.log")
+    segment.write_bytes(segment.read_bytes().replace(b"second", b"sekond"))
+    stopped = run("read", path, status=1)
+    assert stopped.out == "first\n"
+    assert segment.name in stopped.err
+    skipped = run("read", path, "--skip-damage", status=1)
+    assert skipped.out == "first\nthird\n"
+    assert "in offset 1" in skipped.err

@@ -1,0 +1,93 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from pylog._cli import spelling
+
+NOON_MS = 1_735_732_800_123
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "2025-01-01T12:00:00.123Z",
+        "2025-01-01t12:00:00.123z",
+        "2025-01-01 12:00:00,123 UTC",
+        "2025-01-01T14:00:00.123456789+02:00",
+        " 2025-01-01 07:00:00.123 -0500",
+        "20250101T120000.123Z",
+        1735732800.123,
+        "1735732800.123",
+        NOON_MS,
+        float(NOON_MS),
+        str(NOON_MS),
+        NOON_MS * 1000 + 999,
+        NOON_MS * 1000_000,
+    ],
+)
+def test_every_spelling_of_a_time_gives_the_same_millisecond(value):
+    assert spelling.record_time(value, None, None) == NOON_MS
+
+
+@pytest.mark.parametrize(
+    ("value", "advice"),
+    [
+        ("2025-01-01T12:00:00", "--time-zone"),
+        ("2025-01-01", "--time-zone"),
+        (20250101, "--time-unit"),
+        ("20250101120000", "--time-unit"),
+        (0, "--time-unit"),
+        ("01/02/2025", "ISO 8601"),
+        (float("nan"), "ISO 8601"),
+        (float("inf"), "ISO 8601"),
+        (True, "neither"),
+        (None, "neither"),
+    ],
+)
+def test_a_time_that_is_unclear_is_refused_with_advice(value, advice):
+    with pytest.raises(ValueError, match=advice):
+        spelling.record_time(value, None, None)
+
+
+def test_a_named_unit_or_zone_settles_a_time():
+    assert spelling.record_time(5, "s", None) == 5000
+    assert spelling.record_time(5000, "us", None) == 5
+    for zone in ("+01:00", "Europe/Paris"):
+        assert spelling.record_time("2025-01-01 13:00:00.123", None, spelling.zone(zone)) == NOON_MS
+
+
+@pytest.mark.parametrize("text", ["2025-10-26T02:30", "2025-03-30T02:30"])
+def test_a_local_time_that_came_twice_or_never_is_refused(text):
+    with pytest.raises(ValueError, match="clocks in Europe/Paris changed"):
+        spelling.record_time(text, None, spelling.zone("Europe/Paris"))
+
+
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        ("latest", "latest"),
+        ("20250101", 20250101),
+        ("0:5,2:7", {0: 5, 2: 7}),
+        ("2025-01-01T13:00+01:00", datetime(2025, 1, 1, 12, tzinfo=UTC)),
+        ("@1735732800", datetime(2025, 1, 1, 12, tzinfo=UTC)),
+    ],
+)
+def test_places_are_read(text, place):
+    assert spelling.place(text) == place
+
+
+@pytest.mark.parametrize("text", ["90m", "1.5h", "1h30m", "90min ago"])
+def test_an_age_counts_back_from_now(text):
+    before, place = datetime.now(UTC), spelling.place(text)
+    assert before <= place + timedelta(minutes=90) <= datetime.now(UTC)
+
+
+@pytest.mark.parametrize("text", ["", "-1", "2 hours", "1M", "3mo", "yesterday", "0:"])
+def test_what_is_no_place_is_refused(text):
+    with pytest.raises(ValueError, match="is no"):
+        spelling.place(text)
+
+
+def test_sizes_tell_decimal_from_binary_units():
+    sizes = ["100", "1KB", "1k", "1.5 MiB", "2GB"]
+    assert list(map(spelling.size_bytes, sizes)) == [100, 1000, 1024, 3 << 19, 2 * 10**9]
