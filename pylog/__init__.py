@@ -1,5 +1,8 @@
 """Kafka's log as an embedded library. Start with `pylog.open`."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from pylog._clients.consumer import Consumer
 from pylog._clients.producer import Producer
 from pylog._clients.transaction import Transaction
@@ -62,3 +65,13 @@ __all__ = [
 for _name in __all__:
     if getattr(globals()[_name], "__module__", "").startswith("pylog._"):
         globals()[_name].__module__ = __name__
+
+if TYPE_CHECKING:
+    from pylog import aio as aio
+else:
+
+    def __getattr__(name):
+        """`pylog.aio` works after a plain `import pylog`, which does not pay for asyncio."""
+        if name != "aio":
+            raise AttributeError(f"module 'pylog' has no attribute {name!r}")
+        return importlib.import_module("pylog.aio")

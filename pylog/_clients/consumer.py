@@ -15,7 +15,7 @@ from time import monotonic
 from typing import Any, Self
 
 from pylog import _forks
-from pylog._clients.assignment import Assignment, Upto
+from pylog._clients.assignment import Assignment, Claim, Upto
 from pylog._clients.context import Context
 from pylog._clients.fetcher import Fetched, Fetcher
 from pylog._clients.follower import UNPLACED, Follower
@@ -37,7 +37,7 @@ Partitions = Iterable[TopicPartition | int]
 
 # How often a member looks for dead ones, since death wakes nobody.
 _DUTY_INTERVAL = 0.25
-_RECORDS_PER_TURN = 128
+RECORDS_PER_TURN = 128
 
 
 class Consumer(Closing):
@@ -87,7 +87,7 @@ class Consumer(Closing):
     def __next__(self) -> Record:
         """Waits for a record. Ends after stop(), or once its partitions have reached `stop`."""
         while (record := self._next_ahead()) is None:
-            if not self._fetch(_RECORDS_PER_TURN, math.inf, one_partition=True):
+            if not self._fetch(RECORDS_PER_TURN, math.inf, one_partition=True):
                 raise StopIteration
         return record
 
@@ -253,8 +253,15 @@ class Consumer(Closing):
         A record covers its partition up to and including itself. Offsets name the next to read.
         """
         with self._lock:
-            self._check_open()
-            self._assignment.commit(self._assignment.claim(upto))
+            self._commit(self._claim(upto))
+
+    def _claim(self, upto: Upto, *, in_transaction: bool = False) -> Claim:
+        self._check_open()
+        return self._assignment.claim(upto, in_transaction=in_transaction)
+
+    def _commit(self, claim: Claim) -> None:
+        with self._lock:
+            self._assignment.commit(claim)
 
     def _commit_quietly(self) -> None:
         """The partitions' next owner repeats what a fenced member could not commit."""

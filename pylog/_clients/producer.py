@@ -16,7 +16,7 @@ from pylog import _forks, _native
 from pylog._clients.context import Context
 from pylog._closing import Closing
 from pylog._errors import Closed, Error, TopicFull, TopicNotFound
-from pylog._native import Record, Staging
+from pylog._native import Record, Route, Staging
 from pylog._settings import GIB, KIB, MIB, check_callable, check_number
 from pylog._storage.log import TopicLog
 from pylog._storage.reader import Reader
@@ -119,12 +119,16 @@ class Producer(Closing):
         if size_bytes >= outbox.check_at_bytes:
             self._on_growth(outbox)
 
-    def _outbox(self, topic: str | Topic) -> _Outbox:
-        self._check()
-        name = self._context.name_of(topic)
+    def _make_way(self, name: str) -> Route:
+        """All of a send that may touch the disk."""
         if self._is_full():
             self._write_all()
-        route, log = self._context.route(name), self._context.storage.log(name)
+        return self._context.route(name)
+
+    def _outbox(self, topic: str | Topic) -> _Outbox:
+        self._check()
+        route = self._make_way(name := self._context.name_of(topic))
+        log = self._context.storage.log(name)
         with self._changed:
             self._check()
             outbox = self._open.get(name)
@@ -255,7 +259,7 @@ class Producer(Closing):
             except (Closed, TopicNotFound):
                 pass
             except Error as error:
-                self._fail(error, [])
+                self._defer(error)
 
     def _fail(self, error: Exception, outboxes: list[_Outbox]) -> None:
         """What was sent to the same topics later is withheld too, or it would overtake."""
@@ -264,9 +268,17 @@ class Producer(Closing):
             logs = {outbox.log for outbox in outboxes}
             lost = [outbox for outbox in self._queue if outbox.log in logs]
             self._queue = deque(outbox for outbox in self._queue if outbox.log not in logs)
+            self._defer(error, tuple(record for outbox in lost for record in _unsent(outbox)))
+
+    def _defer(self, error: Exception, unsent: tuple[Record, ...] = ()) -> None:
+        """Keep a failure for the next call to raise. The first one speaks for all."""
+        with self._changed:
+            self._seal(*self._open)
             failure = self._failure = self._failure or error
             if isinstance(failure, Error):
-                failure.unsent += tuple(record for outbox in lost for record in _unsent(outbox))
+                failure.unsent += unsent + (
+                    () if error is failure else getattr(error, "unsent", ())
+                )
 
     def flush(self) -> None:
         """Return once all that was sent is stored, as `acks` defines that, or raise."""

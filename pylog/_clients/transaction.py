@@ -140,9 +140,8 @@ class Transaction:
             raise ValueError(
                 "a consumer with auto_commit would also commit outside the transaction"
             )
-        consumer._check_open()
         try:
-            self._claims.append((consumer, consumer._assignment.claim(upto, in_transaction=True)))
+            self._claims.append((consumer, consumer._claim(upto, in_transaction=True)))
         except Fenced as error:
             self._doom = error
             raise

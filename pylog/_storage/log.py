@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import errno
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from pylog._errors import StorageError, TopicNotFound
+from pylog._errors import CorruptLog, StorageError, TopicNotFound
 from pylog._native import Route
 from pylog._native.status import address_of
 from pylog._settings import KIB, PARTITIONERS, Settings
@@ -73,6 +74,10 @@ class TopicLog:
         catalog = storage.catalog()
         entry = self.entry(catalog)
         settings = entry.settings
+        if entry.partitions > 1:
+            # Keyless records take their turn from it, and encoding one should not touch the disk.
+            with suppress(CorruptLog):
+                self.partition(0)
         codec = codecs.number_of(settings.compression)
         return Route(
             log=self,

@@ -1,0 +1,86 @@
+"""Stand in for a blocking object, which is made and called in worker threads."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Generic, ParamSpec, Self, TypeVar
+
+from pylog import _forks
+from pylog._closing import Closing
+
+T = TypeVar("T")
+R = TypeVar("R")
+P = ParamSpec("P")
+C = TypeVar("C", bound=Closing)
+
+# Each waiting consumer has a thread. They are made on demand, and must not starve the rest.
+_MOST_THREADS = 1024
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._after_fork()
+        _forks.watch(self)
+
+    def _after_fork(self) -> None:
+        self._pool: ThreadPoolExecutor | None = None
+
+    def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+        """Cancelling the future does not stop a call that has begun."""
+        if self._pool is None:
+            self._pool = ThreadPoolExecutor(_MOST_THREADS, "pylog_aio")
+        call = partial(function, *args, **kwargs)
+        return asyncio.get_running_loop().run_in_executor(self._pool, call)
+
+    def release(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.shutdown(wait=False)
+
+
+class Proxy(Generic[T]):
+    def __init__(self, workers: Workers, make: Callable[[], Awaitable[T]]) -> None:
+        self._workers = workers
+        self._make = make
+        self._making: asyncio.Future[T] | None = None
+        self._made: T | None = None
+
+    async def _get(self) -> T:
+        if self._made is None:
+            if self._making is None:
+                self._making = asyncio.ensure_future(self._make())
+            making = self._making
+            try:
+                self._made = await asyncio.shield(making)
+            finally:
+                if making.done():
+                    self._making = None
+        return self._made
+
+    def _opened(self) -> T:
+        """For what is not awaitable, and so cannot open it."""
+        if self._made is None:
+            raise RuntimeError(f"await the {type(self).__name__.lower()} first, or use async with")
+        return self._made
+
+    async def _call(self, method: Callable[[T], R]) -> R:
+        return await self._workers.run(method, await self._get())
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self._get().__await__()
+        return self
+
+
+class ClosingProxy(Proxy[C]):
+    async def close(self) -> None:
+        """Goes on to the end even if it is cancelled."""
+        await asyncio.shield(self._workers.run((await self._get()).close))
+
+    async def __aenter__(self) -> Self:
+        return await self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,74 @@
+"""pylog.Producer for asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import pylog
+from pylog._times import Timestamp
+from pylog._topics.inputs import Headers
+from pylog.aio._base import ClosingProxy, Workers
+from pylog.aio._topic import Topic, name_of
+
+
+class Producer(ClosingProxy[pylog.Producer]):
+    """See `pylog.Producer`."""
+
+    def __init__(self, workers: Workers, make: Callable[[], Awaitable[pylog.Producer]]) -> None:
+        super().__init__(workers, make)
+        self._turn = asyncio.Lock()
+        self._waiting = 0
+
+    async def send(
+        self,
+        topic: str | Topic,
+        value: Any,
+        *,
+        key: Any = None,
+        headers: Headers = None,
+        timestamp: Timestamp | None = None,
+        partition: int | None = None,
+    ) -> None:
+        """Waits only while the buffer is full. A send that is cancelled has buffered nothing."""
+        producer, name = self._made, name_of(topic)
+        if producer is None or self._waiting or producer._would_wait(name):
+            producer = await self._make_way(name)
+        producer.send(
+            name, value, key=key, headers=headers, timestamp=timestamp, partition=partition
+        )
+
+    async def _make_way(self, name: str) -> pylog.Producer:
+        """Sends that wait here go on in the order in which they came."""
+        self._waiting += 1
+        try:
+            async with self._turn:
+                producer = await self._get()
+                if producer._would_wait(name):
+                    await self._workers.run(producer._make_way, name)
+                return producer
+        finally:
+            self._waiting -= 1
+
+    async def flush(self) -> None:
+        await self._finish(pylog.Producer.flush)
+
+    async def close(self) -> None:
+        await self._finish(pylog.Producer.close)
+
+    async def _finish(self, method: Callable[[pylog.Producer], None]) -> None:
+        """If the caller is cancelled, a failure is kept for the next one."""
+        async with self._turn:
+            producer = await self._get()
+
+        def keep_failure(done: asyncio.Future[None]) -> None:
+            if isinstance(failure := done.exception(), Exception):
+                producer._defer(failure)
+
+        work = self._workers.run(method, producer)
+        try:
+            await asyncio.shield(work)
+        except asyncio.CancelledError:
+            work.add_done_callback(keep_failure)
+            raise

@@ -1,0 +1,175 @@
+"""pylog.Store for asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import timedelta
+from typing import Any
+
+import pylog
+from pylog._clients.producer import Acks, Partitioner, Serializer
+from pylog._clients.subscription import Assignor, Deserializer, OnDataLoss, Reset
+from pylog._settings import MIB
+from pylog._topics.places import Place
+from pylog.aio._appender import Appender
+from pylog.aio._base import ClosingProxy, Workers
+from pylog.aio._consumer import Consumer, Hook, on_loop
+from pylog.aio._group import Group
+from pylog.aio._producer import Producer
+from pylog.aio._topic import Topic, name_of
+from pylog.aio._transaction import Transaction
+
+
+def open(
+    location: str | os.PathLike[str],
+    *,
+    readonly: bool = False,
+    create: bool = True,
+    timeout: float | None = 30.0,
+    mmap: bool = True,
+    allow_network_fs: bool = False,
+) -> Store:
+    """As `pylog.open`. Await the result, or enter it with `async with`."""
+    workers = Workers()
+    return Store(
+        workers,
+        lambda: workers.run(
+            pylog.open,
+            location,
+            readonly=readonly,
+            create=create,
+            timeout=timeout,
+            mmap=mmap,
+            allow_network_fs=allow_network_fs,
+        ),
+    )
+
+
+class Store(ClosingProxy[pylog.Store]):
+    """See `pylog.Store`. Use it from one event loop at a time."""
+
+    def __init__(self, workers: Workers, make: Callable[[], Awaitable[pylog.Store]]) -> None:
+        super().__init__(workers, make)
+        self._appenders: dict[str, Appender] = {}
+
+    def _appender(self, name: str) -> Appender:
+        """One for each topic, however many handles there are on it."""
+        appender = self._appenders.get(name)
+        if appender is None or appender.loop is not asyncio.get_running_loop():
+            self._appenders[name] = appender = Appender(self._workers)
+        return appender
+
+    async def create_topic(
+        self, name: str, *, partitions: int | None = None, exist_ok: bool = False, **config: Any
+    ) -> Topic:
+        def create(store: pylog.Store) -> pylog.Topic:
+            return store.create_topic(name, partitions=partitions, exist_ok=exist_ok, **config)
+
+        return await Topic(self._workers, name, lambda: self._call(create), self._appender)
+
+    def topic(self, name: str) -> Topic:
+        """A missing topic raises when the result is awaited or first used."""
+        return Topic(
+            self._workers, name, lambda: self._call(lambda store: store.topic(name)), self._appender
+        )
+
+    async def topics(self) -> list[str]:
+        return await self._call(pylog.Store.topics)
+
+    async def delete_topic(self, name: str) -> None:
+        await self._call(lambda store: store.delete_topic(name))
+
+    async def set_defaults(self, **config: Any) -> None:
+        await self._call(lambda store: store.set_defaults(**config))
+
+    def producer(
+        self,
+        *,
+        acks: Acks = "all",
+        batch_bytes: int = MIB,
+        linger_ms: int | timedelta = 5,
+        key_serializer: Serializer | None = None,
+        value_serializer: Serializer | None = None,
+        partitioner: Partitioner | None = None,
+    ) -> Producer:
+        def make(store: pylog.Store) -> pylog.Producer:
+            return store.producer(
+                acks=acks,
+                batch_bytes=batch_bytes,
+                linger_ms=linger_ms,
+                key_serializer=key_serializer,
+                value_serializer=value_serializer,
+                partitioner=partitioner,
+            )
+
+        return Producer(self._workers, lambda: self._call(make))
+
+    def consumer(
+        self,
+        topics: str | Topic | Iterable[str | Topic],
+        *,
+        group: str | None = None,
+        start: Place | None = None,
+        stop: Place | None = None,
+        auto_offset_reset: Reset = "earliest",
+        auto_commit: bool = False,
+        on_data_loss: OnDataLoss = "raise",
+        on_assign: Hook | None = None,
+        on_revoke: Hook | None = None,
+        assignor: Assignor = "sticky",
+        max_poll_interval_ms: int | timedelta = 300_000,
+        key_deserializer: Deserializer | None = None,
+        value_deserializer: Deserializer | None = None,
+    ) -> Consumer:
+        """It joins its group, and "latest" is fixed, when it is awaited or first used."""
+        given = [topics] if isinstance(topics, str | bytes | Topic) else topics
+        names = [name_of(topic) for topic in given]
+
+        async def make() -> pylog.Consumer:
+            return await self._workers.run(
+                (await self._get()).consumer,
+                names,
+                group=group,
+                start=start,
+                stop=stop,
+                auto_offset_reset=auto_offset_reset,
+                auto_commit=auto_commit,
+                on_data_loss=on_data_loss,
+                on_assign=on_loop(on_assign),
+                on_revoke=on_loop(on_revoke),
+                assignor=assignor,
+                max_poll_interval_ms=max_poll_interval_ms,
+                key_deserializer=key_deserializer,
+                value_deserializer=value_deserializer,
+            )
+
+        return Consumer(self._workers, make)
+
+    def transaction(self, *, id: str | None = None, sequence: int | None = None) -> Transaction:
+        """Use it with `async with`."""
+        return Transaction(
+            self._workers,
+            lambda: self._call(lambda store: store.transaction(id=id, sequence=sequence)),
+        )
+
+    async def last_sequence(self, id: str) -> int | None:
+        return await self._call(lambda store: store.last_sequence(id))
+
+    async def groups(self) -> list[str]:
+        return await self._call(pylog.Store.groups)
+
+    def group(self, name: str) -> Group:
+        return Group(self._workers, name, lambda: self._call(lambda store: store.group(name)))
+
+    async def close(self) -> None:
+        """First waits for the appends that have been made, cancelled ones too."""
+        loop = asyncio.get_running_loop()
+        writers = [each.writer for each in self._appenders.values() if each.loop is loop]
+        try:
+            if pending := list(filter(None, writers)):
+                await asyncio.wait(pending)
+            await super().close()
+        finally:
+            self._workers.release()
