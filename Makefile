@@ -3,16 +3,34 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 C_FILES = $(shell find csrc tests tools -name '*.[ch]')
 WARNINGS := -Wall -Wextra -Werror
+C_STANDARD := -std=c11 -D_GNU_SOURCE
+SANITIZED := $(C_STANDARD) $(WARNINGS) -O1 -g -pthread -iquote csrc \
+	-fsanitize=address,undefined -fno-sanitize-recover=all
+C_BUILD := build/sanitized
+C_OBJECTS := $(patsubst %.c,$(C_BUILD)/%.o,$(wildcard csrc/*.c tests/c/*.c))
 
-.PHONY: build demo test lint format bench clean
+.PHONY: build demo test test-c test-install lint format bench clean
 
 build: $(VENV)/built
 
 demo: build
 	$(BIN)/pylog demo
 
-test: build $(VENV)/dev
+test: build $(VENV)/dev test-c
 	$(BIN)/pytest
+
+test-c:
+	@mkdir -p $(C_BUILD)
+	@if echo 'int main(void) { return 0; }' | $(CC) $(SANITIZED) -xc - -o $(C_BUILD)/probe \
+			&& $(C_BUILD)/probe; then \
+		$(MAKE) --silent --no-print-directory $(C_BUILD)/tests-c && $(C_BUILD)/tests-c; \
+	else \
+		echo "Skipped the C tests: $(CC) cannot build and run with ASan and UBSan here."; \
+		test -z "$$CI"; \
+	fi
+
+test-install: $(VENV)/dev
+	.ci/check-install $(BIN)/python
 
 bench: build $(VENV)/dev
 	$(BIN)/pytest benchmarks --benchmark-quiet --timeout=0
@@ -23,7 +41,7 @@ lint: build $(VENV)/dev
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	for file in $(filter csrc/%.c,$(C_FILES)); do \
-		$(CC) -std=c11 -D_GNU_SOURCE -O2 $(WARNINGS) -c $$file -o /dev/null \
+		$(CC) $(C_STANDARD) -O2 $(WARNINGS) -c $$file -o /dev/null \
 			-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
 			|| exit 1; \
 	done
@@ -36,10 +54,18 @@ format: $(VENV)/dev
 clean:
 	rm -rf $(VENV) build dist *.egg-info pylog/_native/*.so
 
-$(BIN)/python:
+$(C_BUILD)/%.o: %.c $(wildcard csrc/*.h tests/c/*.h) Makefile
+	mkdir -p $(@D)
+	$(CC) $(SANITIZED) -c $< -o $@
+
+$(C_BUILD)/tests-c: $(C_OBJECTS)
+	$(CC) $(SANITIZED) $^ -o $@
+
+# Named for pip, since a Python without ensurepip leaves a venv that has all but that.
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/built: pyproject.toml setup.py $(filter csrc/%,$(C_FILES)) | $(BIN)/python
+$(VENV)/built: pyproject.toml setup.py $(filter csrc/%,$(C_FILES)) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 

@@ -17,15 +17,13 @@ static const pl_limits limits = {
 
 #define UNTIL_NOT_BUSY(status, call) while (((status) = (call)) == PL_BUSY)
 
-
 history *new_history(void) {
     static history *shared;
     if (!shared)
-        shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        shared =
+            mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     return memset(shared, 0, sizeof *shared);
 }
-
-
 
 void create_file(const char *directory, const char *name, pl_file *file) {
     char path[PL_PATH_BYTES];
@@ -59,9 +57,9 @@ bool join(user *user) {
     memset(user, 0, sizeof *user);
     pl_status status = pl_store_open(open(".", O_DIRECTORY), false, &user->store, &error);
     for (int i = 0; status == PL_OK && i < PARTITIONS; i++)
-        UNTIL_NOT_BUSY(status, pl_partition_open(user->store, directories[i], topic_id, i,
-                                                 limits.interval_bytes, &user->partitions[i],
-                                                 &error));
+        UNTIL_NOT_BUSY(status,
+                       pl_partition_open(user->store, directories[i], topic_id, i,
+                                         limits.interval_bytes, &user->partitions[i], &error));
     return status == PL_OK;
 }
 
@@ -72,8 +70,6 @@ void leave(user *user) {
     if (user->store)
         pl_store_free(user->store);
 }
-
-
 
 static pl_write prepare(pl_partition *partition, int64_t first, int64_t count) {
     pl_builder built = build_samples(first, count, 300);
@@ -104,7 +100,6 @@ pl_status append(user *user, int index, int64_t first, int64_t count, history *h
     conclude(&write, status, first, history);
     return status;
 }
-
 
 pl_status commit(user *user, int64_t sample, history *history) {
     pl_write writes[PARTITIONS], *order[PARTITIONS], *failed;
@@ -170,4 +165,3 @@ void verify(history *acknowledged) {
     CHECK(committed[0] == committed[1]);
     leave(&user);
 }
-

@@ -96,9 +96,12 @@ def run_until_killed(children, path, number):
     log = path.with_suffix(".notes")
 
     def write():
-        with log.open("w", buffering=1) as notes, at_call(number, die_midway):
-            with pylog.open(path) as store:
-                work(store, lambda note: print(json.dumps(note), file=notes))
+        with (
+            log.open("w", buffering=1) as notes,
+            at_call(number, die_midway),
+            pylog.open(path) as store,
+        ):
+            work(store, lambda note: print(json.dumps(note), file=notes))
 
     code = children.run(write)
     assert code in (0, KILLED)
@@ -128,9 +131,12 @@ def test_a_failure_of_any_call_is_raised_or_harmless(path, lasting):
     for number in itertools.count():
         notes, failed = [], []
         names = ("open", "map", "size", *file_calls.CHANGING) if lasting else file_calls.ALL
-        with at_call(number, fail, lasting=lasting, names=names), guard():
-            with pylog.open(path) as store:
-                work(store, notes.append, guard)
+        with (
+            at_call(number, fail, lasting=lasting, names=names),
+            guard(),
+            pylog.open(path) as store,
+        ):
+            work(store, notes.append, guard)
         assert descriptors_under(path) == [], failed[0]
         check_and_reopen(path, notes)
         if not failed:
