@@ -12,15 +12,14 @@ from array import array
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import click
 
 import pylog
 from pylog._cli import output, spelling, status
+from pylog._cli.stores import Callback
 from pylog._settings import CODECS, GIB, MIB, MOST_PARTITIONS
-
-_F = TypeVar("_F", bound=Callable[..., None])
 
 _PERCENTILES = {"p50": 50, "p99": 99, "p99.9": 99.9}
 _POOL_BYTES = MIB  # Wider than a compressed batch, so that no codec sees a value twice.
@@ -174,7 +173,7 @@ def _print(result: dict[str, Any], load: _Workload) -> None:
     output.print_table(headings, rows)
 
 
-def _count_option(flag: str, name: str, highest: int, text: str) -> Callable[[_F], _F]:
+def _count_option(flag: str, name: str, highest: int, text: str) -> Callable[[Callback], Callback]:
     kind = click.IntRange(1, highest)
     return click.option(flag, name, type=kind, default=1, metavar="N", help=text)
 

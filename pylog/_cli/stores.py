@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import click
 
 import pylog
 from pylog._cli import output
 
+Callback = TypeVar("Callback", bound=Callable[..., None])
+
 directory_argument = click.argument("directory", metavar="DIR")
-execute_option = click.option("--execute", is_flag=True, help="Do it, rather than preview it.")
+
+
+def previewed(function: Callback) -> Callback:
+    """Gives a command `execute` and `as_json`."""
+    execute = click.option("--execute", is_flag=True, help="Do it, rather than preview it.")
+    return execute(output.json_option(function))
 
 
 def open_existing(directory: str, *, writable: bool = False) -> pylog.Store:

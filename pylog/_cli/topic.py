@@ -10,7 +10,7 @@ import click
 
 import pylog
 from pylog._cli import output, spelling
-from pylog._cli.stores import directory_argument, execute_option, note_preview, open_existing
+from pylog._cli.stores import directory_argument, note_preview, open_existing, previewed
 from pylog._maintenance import preview
 from pylog._maintenance.preview import Preview
 from pylog._settings import (
@@ -212,9 +212,9 @@ def _check_alteration(store: pylog.Store, name: str, config: dict[str, Any], exe
     settings = resolve(defaults, merge(entry.own_config, config))
     if execute or settings == entry.settings:
         return
-    after = preview.of_maintenance(log, store._commits, settings)
+    after = preview.of_maintenance(log, store._context.commits, settings)
     if after.removed.records and (
-        after.removed.records > preview.of_maintenance(log, store._commits).removed.records
+        after.removed.records > preview.of_maintenance(log, store._context.commits).removed.records
     ):
         raise ValueError(
             f"these settings would remove {_amount(after)} from {name!r}. "
@@ -266,8 +266,7 @@ def alter(
     required=True,
     help="An offset, PARTITION:OFFSET pairs, a time, an age, or latest.",
 )
-@execute_option
-@output.json_option
+@previewed
 def trim(directory: str, name: str, before: Place, execute: bool, as_json: bool) -> None:
     """Remove the records before a place.
 
@@ -285,15 +284,16 @@ def trim(directory: str, name: str, before: Place, execute: bool, as_json: bool)
         if execute:
             outcome = Preview(topic.trim(before))
         else:
-            outcome = preview.of_trim(topic._log, store._commits, topic._trim_targets(before))
+            outcome = preview.of_trim(
+                topic._log, store._context.commits, topic._trim_targets(before)
+            )
     _report(name, outcome, execute, as_json)
 
 
 @command.command()
 @directory_argument
 @_name_argument
-@execute_option
-@output.json_option
+@previewed
 def maintain(directory: str, name: str, execute: bool, as_json: bool) -> None:
     """Do all that retention and compaction allow right now.
 
@@ -310,15 +310,14 @@ def maintain(directory: str, name: str, execute: bool, as_json: bool) -> None:
         if execute:
             outcome = Preview(topic.maintain())
         else:
-            outcome = preview.of_maintenance(topic._log, store._commits)
+            outcome = preview.of_maintenance(topic._log, store._context.commits)
     _report(name, outcome, execute, as_json)
 
 
 @command.command()
 @directory_argument
 @_name_argument
-@execute_option
-@output.json_option
+@previewed
 def delete(directory: str, name: str, execute: bool, as_json: bool) -> None:
     """Delete a topic and all its records.
 

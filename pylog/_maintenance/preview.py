@@ -50,20 +50,20 @@ def of_deletion(log: TopicLog) -> Preview:
 
 def of_maintenance(log: TopicLog, commits: Commits, settings: Settings | None = None) -> Preview:
     """With `settings`, as if the topic had those."""
-    previews = []
+    previews, budget_bytes = [], log.storage.catalog().defaults.cleaner_memory_bytes
     for index in range(log.entry().partitions):
         chores = Chores(log, index, commits)
         chores.settings = settings or chores.settings
         start = chores.expired_below()
         previews.append(Preview(_measure(chores.partition, start)))
         if chores.settings.compacts:
-            previews.append(_of_compaction(chores, start))
+            previews.append(_of_compaction(chores, start, budget_bytes))
     return Preview(
         total(each.removed for each in previews), all(each.complete for each in previews)
     )
 
 
-def _of_compaction(chores: Chores, start: int) -> Preview:
+def _of_compaction(chores: Chores, start: int, budget_bytes: int) -> Preview:
     """One real pass over the records from `start`, whose output is measured and dropped."""
     partition, settings = chores.partition, chores.settings
     (portion,) = take_snapshot(
@@ -74,7 +74,7 @@ def _of_compaction(chores: Chores, start: int) -> Preview:
     first = max(dirty.start, selection.start)
     stop = max(dirty.stop, first)
     now_ms = _native.now_ms()
-    cleaner = _native.Cleaner(first, stop, settings.cleaner_memory_bytes, now_ms, now_ms)
+    cleaner = _native.Cleaner(first, stop, budget_bytes, now_ms, now_ms)
     unclean = [piece for piece in pieces if piece.next_offset > first]
     complete = all(map(cleaner.map, partition.reader.cursors(unclean, Selection(first, stop))))
 

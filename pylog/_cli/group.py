@@ -1,0 +1,196 @@
+"""`pylog group`: show consumer groups, and move or delete their offsets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import pylog
+from pylog._cli import output, spelling, status
+from pylog._cli.stores import directory_argument, note_preview, open_existing, previewed
+from pylog._topics.places import Place
+
+_name_argument = click.argument("name", metavar="GROUP")
+
+
+def _existing(store: pylog.Store, name: str) -> pylog.Group:
+    """One that a topic is retained for counts, though it may never have run."""
+    group = store.group(name)
+    if name not in store.groups() and not group.lag():
+        raise status.Failure(f"there is no group {name!r}")
+    return group
+
+
+def _summarize(group: pylog.Group) -> dict[str, Any]:
+    members, offsets, lag = group.members(), group.offsets(), group.lag()
+    owners = {place: member.id for member in members for place in member.assignment}
+    return {
+        "name": group.name,
+        "lag": sum(lag.values()),
+        "members": [{"id": each.id, "host": each.host, "pid": each.pid} for each in members],
+        "partitions": [
+            {
+                "topic": place[0],
+                "partition": place[1],
+                "committed": offsets.get(place),
+                "lag": behind,
+                "member": owners.get(place),
+            }
+            for place, behind in lag.items()
+        ],
+    }
+
+
+def _end_preview(group: pylog.Group) -> None:
+    note_preview()
+    if members := len(group.members()):
+        output.note(f"Its {output.count(members, 'member')} must stop first.")
+
+
+@click.group("group")
+def command() -> None:
+    """Show consumer groups, and move or delete their offsets.
+
+    \b
+    Examples:
+      pylog group list data
+      pylog group show data billing
+      pylog group seek data billing --to 2h --execute
+    """
+
+
+@command.command("list")
+@directory_argument
+@output.json_option
+def list_groups(directory: str, as_json: bool) -> None:
+    """List the groups, with how far each is behind.
+
+    \b
+    Examples:
+      pylog group list data
+      pylog group list data --json | jq '.[] | select(.lag > 1000).name'
+    """
+    with open_existing(directory) as store:
+        groups = [_summarize(store.group(name)) for name in store.groups()]
+    if as_json:
+        output.print_json(groups)
+        return
+    rows = []
+    for group in groups:
+        topics = ", ".join(sorted({each["topic"] for each in group["partitions"]}))
+        rows.append((group["name"], len(group["members"]), f"{group['lag']:,}", topics or None))
+    output.print_table(["Group", ">Members", ">Lag", "Topics"], rows)
+
+
+@command.command()
+@directory_argument
+@_name_argument
+@output.json_option
+def show(directory: str, name: str, as_json: bool) -> None:
+    """Show a group's offsets, lag and members.
+
+    \b
+    Examples:
+      pylog group show data billing
+      pylog group show data billing --json | jq .lag
+    """
+    with open_existing(directory) as store:
+        summary = _summarize(_existing(store, name))
+    if as_json:
+        output.print_json(summary)
+        return
+    members = summary["members"]
+    output.line(f"Group {name}, {output.count(len(members), 'member')}, lag {summary['lag']:,}")
+    output.line()
+    output.print_table(
+        ["Topic", ">Partition", ">Committed", ">Lag", "Member"],
+        [
+            (
+                each["topic"],
+                each["partition"],
+                each["committed"],
+                f"{each['lag']:,}",
+                each["member"],
+            )
+            for each in summary["partitions"]
+        ],
+    )
+    if members:
+        output.line()
+        output.print_table(["Member", "Host", ">PID"], [list(each.values()) for each in members])
+
+
+@command.command()
+@directory_argument
+@_name_argument
+@click.option(
+    "--to",
+    "place",
+    type=spelling.PLACE,
+    required=True,
+    help="earliest, latest, an offset, PARTITION:OFFSET pairs, a time or an age.",
+)
+@click.option("--topic", metavar="TOPIC", help="Only this one. A new group needs it.")
+@previewed
+def seek(
+    directory: str, name: str, place: Place, topic: str | None, execute: bool, as_json: bool
+) -> None:
+    """Move a group's offsets, while it has no member.
+
+    \b
+    Examples:
+      pylog group seek data billing --to earliest
+      pylog group seek data billing --to 0:5000 --topic orders --execute
+    """
+    with open_existing(directory, writable=execute) as store:
+        group = store.group(name)
+        lag = group.lag()
+        topics = [topic] if topic else sorted({topic_name for topic_name, _ in lag})
+        if not topics:
+            raise ValueError(f"group {name!r} has no topic yet: name one with --topic")
+        if len(topics) > 1 and isinstance(place, int | dict):
+            raise ValueError(f"group {name!r} reads {', '.join(topics)}: name one with --topic")
+        spelling.check_unambiguous(place, store.topic(topics[0]).partitions)
+        before = group.offsets()
+        after = {
+            (log.name, index): bookmark.offset
+            for (log, index), bookmark in group._resolve(place, topic).items()
+        }
+        if execute:
+            group.seek(after)
+        moves = [(*where, before.get(where), offset) for where, offset in after.items()]
+        if as_json:
+            names = "topic", "partition", "from", "to"
+            partitions = [dict(zip(names, move, strict=True)) for move in moves]
+            output.print_json({"group": name, "executed": execute, "partitions": partitions})
+        else:
+            output.print_table(["Topic", ">Partition", ">From", ">To"], moves)
+        if not execute:
+            _end_preview(group)
+
+
+@command.command()
+@directory_argument
+@_name_argument
+@previewed
+def delete(directory: str, name: str, execute: bool, as_json: bool) -> None:
+    """Forget a group and its offsets, while it has no member.
+
+    \b
+    Examples:
+      pylog group delete data billing
+      pylog group delete data billing --execute
+    """
+    with open_existing(directory, writable=execute) as store:
+        group = _existing(store, name)
+        offsets = len(group.offsets())
+        if execute:
+            group.delete()
+        if as_json:
+            output.print_json({"group": name, "executed": execute, "offsets": offsets})
+        else:
+            verb = "Removed" if execute else "Would remove"
+            output.line(f"{verb} group {name!r} with its {output.count(offsets, 'offset')}.")
+        if not execute:
+            _end_preview(group)
