@@ -148,6 +148,12 @@ pl_status pl_page_map(int root, const char *path, bool writable, void **page, pl
     return status;
 }
 
+void pl_page_detach(void *page) {
+    if (page)
+        mmap(page, PL_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+             -1, 0);
+}
+
 void pl_page_unmap(void *page) {
     if (page)
         munmap(page, PL_PAGE_BYTES);

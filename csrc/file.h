@@ -38,6 +38,8 @@ pl_status pl_directory_sync(int root, const char *path, pl_error *error);
  * Otherwise such a file gives NULL and no error. */
 enum { PL_PAGE_BYTES = 4096 };
 pl_status pl_page_map(int root, const char *path, bool writable, void **page, pl_error *error);
+/* Let go of the file, and leave private zeros at the address for whoever still points there. */
+void pl_page_detach(void *page);
 void pl_page_unmap(void *page);
 
 bool pl_is_missing(const pl_error *error);

@@ -67,6 +67,11 @@ void pl_partition_release_files(pl_partition *partition, bool all) {
     pl_active_evict(&partition->active, keep ? pl_cell_read(&page->written).base_offset : -1);
 }
 
+void pl_partition_close(pl_partition *partition) {
+    pl_partition_release_files(partition, true);
+    pl_page_detach(partition->page);
+}
+
 bool pl_partition_is_recovered(const pl_partition *partition) {
     const pl_store_page *store_page = partition->store->page;
     return store_page && partition->page && partition->page->generation == store_page->generation;

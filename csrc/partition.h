@@ -20,6 +20,9 @@ pl_status pl_partition_open(pl_store *store, const char *directory, const uint8_
                             pl_error *error);
 void pl_partition_free(pl_partition *partition);
 
+/* Once the store is closed: let go of every file. The handle stays valid, and fails. */
+void pl_partition_close(pl_partition *partition);
+
 /* Close cached descriptors: all, or those of a segment that has since been rolled. */
 void pl_partition_release_files(pl_partition *partition, bool all);
 

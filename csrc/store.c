@@ -154,6 +154,7 @@ void pl_store_close(pl_store *store) {
     if (store->probe_fd >= 0)
         close(store->probe_fd);
     close(store->root);
+    pl_page_detach(store->page);
 }
 
 void pl_store_retain(pl_store *store) {

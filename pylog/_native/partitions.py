@@ -92,6 +92,9 @@ class Handle:
     def release_files(self, *, everything: bool) -> None:
         lib.pl_partition_release_files(self.pointer, everything)
 
+    def close(self) -> None:
+        lib.pl_partition_close(self.pointer)
+
     def set_rewriting(self, rewriting: bool) -> None:
         lib.pl_partition_set_rewriting(self.pointer, rewriting)
 

@@ -14,7 +14,7 @@ from typing import Any
 from pylog._errors import Unsupported
 from pylog._native.directory import Directory, Guard
 from pylog._settings import MIB, MOST_PARTITIONS, Settings, is_internal, is_topic_name, resolve
-from pylog._storage.documents import damaged, read_document, write_document
+from pylog._storage.documents import damaged, read_document, reserve_space, write_document
 from pylog._storage.identity import CATALOG_FILE, CATALOG_LOCK, id_bytes
 
 NO_VERSION = 2**64 - 1
@@ -122,6 +122,7 @@ class CatalogFile:
         write_document(self._directory, CATALOG_FILE, document)
         self._set_changing(False)
         self._directory.wake_waiters()
+        reserve_space(self._directory, CATALOG_FILE)
 
     def guard(self, catalog: Catalog) -> Guard | None:
         """Holds while `catalog` is current, for as long as the directory is referenced."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from typing import Any
 
-from pylog._errors import CorruptLog
-from pylog._native.directory import Directory
+from pylog._errors import CorruptLog, StorageError
+from pylog._native.directory import PAGE_BYTES, Directory
 from pylog._native.segments import crc32c
 from pylog._values import Damage
 
@@ -47,3 +48,9 @@ def write_document(
     directory.rename(f"{path}.new", path)
     if durable:
         directory.sync()
+
+
+def reserve_space(directory: Directory, path: str) -> None:
+    """Hold blocks for the next version, so that it can be written on a full disk."""
+    with suppress(StorageError), directory.open(path) as file:
+        directory.write(f"{path}.new", bytes(file.size() + PAGE_BYTES), sync=False)

@@ -41,6 +41,8 @@ class Partition:
         self.reader = Reader(entry.name, index, entry.inflate_limit_bytes)
         self._topic_id = id_bytes(entry.id)
         self.handle = Handle(directory, self.path, self._topic_id, index, self.home.interval_bytes)
+        if self.handle.layout_version is None:
+            directory.open(self.path).close()  # A reader does without a page, but not without this.
         self.lookup: Lookup | None = None
         """Answers point reads from the segments that get() has already visited."""
         self._lookup_catalog: Guard | None = None
@@ -188,6 +190,11 @@ class Partition:
         if everything or last is None or self._versions() != last.extent[1:3]:
             self.lookup, self._kept, self._last = None, {}, None
         self.handle.release_files(everything=everything)
+
+    def close(self) -> None:
+        """After the directory has been closed."""
+        self.release(everything=True)
+        self.handle.close()
 
 
 def pin(partitions: Sequence[Partition]) -> Hold | None:

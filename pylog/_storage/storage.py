@@ -99,6 +99,6 @@ class Storage:
         finally:
             self.directory.close()
             for partition in self.opened_partitions():
-                partition.release(everything=True)
+                partition.close()
         if failures:
             raise failures[0]
