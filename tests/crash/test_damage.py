@@ -163,3 +163,17 @@ def test_a_copying_read_survives_a_file_shortened_under_it(path):
         os.truncate(logs_of(path)[0], 5000)
         with pytest.raises(pylog.CorruptLog):
             list(scan)
+
+
+@pytest.mark.parametrize("byte", [9, 16, 70], ids=["length", "magic", "body"])
+def test_the_search_past_damage_touches_no_zeros_that_were_trimmed(children, path, byte):
+    def read_after_the_writer_has_closed():
+        with pylog.open(path) as writer:
+            for value in numbered(20, 3000):
+                writer.create_topic("events", exist_ok=True).append(value)
+            scan = pylog.open(path, readonly=True).topic("events").read(on_damage=id)
+        (log,) = logs_of(path)
+        flip(log, batch_positions(log)[-2] + byte)
+        assert len(list(scan)) == 19
+
+    assert children.run(read_after_the_writer_has_closed) == 0

@@ -183,3 +183,29 @@ def test_a_deletion_killed_at_any_call_is_whole_or_absent(children, tmp_path):
         if code != KILLED:
             break
     assert (code, outcomes) == (0, {True, False})
+
+
+@pytest.mark.parametrize("readonly", [True, False])
+def test_a_writer_stopped_at_any_call_blocks_no_reader(children, path, readonly):
+    def stop(call):
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    def write():
+        with file_calls.intercepted(stop, file_calls.CHANGING), pylog.open(path) as store:
+            work(store, id)
+            create(store).configure(segment_bytes=2048)
+
+    with pylog.open(path) as store:
+        create(store).append_many([b"first"] * 2)
+    with pylog.open(path) as bystander:
+        create(bystander).describe()
+        child, ends = children.start(write), []
+        flags = os.WSTOPPED | os.WEXITED | os.WNOWAIT
+        while os.waitid(os.P_PID, child.pid, flags).si_code == os.CLD_STOPPED:
+            with pylog.open(path, readonly=readonly, timeout=5) as reader:
+                scan = reader.topic("events").read()
+                assert set(values_of(reader.topic("events"))) <= {b"first", *VALUES}
+                ends.append(sum(scan.end.values()))
+            os.kill(child.pid, signal.SIGCONT)
+    assert ends == sorted(ends)
+    assert (ends[0], ends[-1]) == (2, 2 + len(VALUES))
