@@ -193,8 +193,15 @@ pl_status pl_append(pl_write *write, pl_error *error) {
     PL_RETURN_ENTERED(write->partition->store, error, append(write, error));
 }
 
+static pl_status await(const pl_write *write, pl_error *error) {
+    pl_status status = pl_await_synced(write->partition, write->first_offset + write->records,
+                                       write->drops, error);
+    if (status == PL_BUSY)
+        error->reason = "another's sync has not ended. The records are written and may yet appear, "
+                        "so sending them again can repeat them";
+    return status;
+}
+
 pl_status pl_await(const pl_write *write, pl_error *error) {
-    PL_RETURN_ENTERED(write->partition->store, error,
-                      pl_await_synced(write->partition, write->first_offset + write->records,
-                                      write->drops, error));
+    PL_RETURN_ENTERED(write->partition->store, error, await(write, error));
 }

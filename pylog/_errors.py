@@ -82,7 +82,10 @@ class Closed(Error):
 
 
 class Unavailable(Error):
-    """A wait passed the store's timeout. The call may be tried again."""
+    """A wait passed the store's timeout. The call may be tried again.
+
+    The message says if an append had already written its records, which a retry would repeat.
+    """
 
 
 class Unsupported(Error):

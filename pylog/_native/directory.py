@@ -149,7 +149,10 @@ class Directory:
 
     def try_lock(self, name: str, timeout: float = 0.0) -> Hold | None:
         hold = self.hold()
-        return hold if hold.lock(lock_byte(name), timeout) else None
+        if hold.lock(lock_byte(name), timeout):
+            return hold
+        hold.close()
+        return None
 
     def lock(self, name: str) -> Hold:
         if (hold := self.try_lock(name, self.timeout)) is None:

@@ -65,7 +65,15 @@ class Hold(Closing):
         self._handle = ffi.gc(opened[0], lib.pl_hold_free)
 
     def lock(self, byte: int, timeout: float, *, shared: bool = False) -> bool:
-        """False if the time runs out. Polls, since the kernel's own wait has no timeout."""
+        """False if the time runs out. An exception closes the hold, lest its traceback keep it."""
+        try:
+            return self._poll(byte, timeout, shared)
+        except BaseException:
+            self.close()
+            raise
+
+    def _poll(self, byte: int, timeout: float, shared: bool) -> bool:
+        """The kernel's own wait has no timeout."""
         deadline, pause = time.monotonic() + timeout, 0.0001
         while True:
             try:

@@ -205,6 +205,7 @@ def pin(partitions: Sequence[Partition]) -> Hold | None:
         for partition in partitions:
             name = names.pin_lock(partition.path)
             if not hold.lock(lock_byte(name), directory.timeout, shared=True):
+                hold.close()
                 raise directory.timed_out(name)
         return hold
     return None
