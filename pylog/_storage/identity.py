@@ -17,8 +17,8 @@ CATALOG_FILE = "pylog.catalog"
 CATALOG_LOCK = "the catalog"
 FORMAT_VERSION = 1
 
-_PARTITION_NAME = re.compile(r".+-\d+")
-_LOG_NAME = re.compile(r"\d{20}\.log")
+_PARTITION_NAME = re.compile(r".+-\d+(\..+-(delete|future|stray))?")
+_LOG_NAME = re.compile(r"\d{20}\.log(\.swap)?")
 
 
 def new_id() -> str:
@@ -75,6 +75,12 @@ def check(directory: Directory) -> bool:
     if features.get("write") and not directory.readonly:
         raise Unsupported(f"{newer}: writing needs {features['write']!r}; open it read-only")
     return True
+
+
+def is_foreign(directory: Directory) -> bool:
+    """Whether it holds logs, and nothing says that it is or was a store."""
+    # In this order, since a store that is being made has its own files before it has logs.
+    return holds_logs(directory) and {STORE_FILE, CATALOG_FILE}.isdisjoint(directory.list())
 
 
 def _refuse_if_taken(directory: Directory) -> None:

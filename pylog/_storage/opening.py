@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pylog._errors import Unsupported
 from pylog._native.directory import Directory
 from pylog._storage import identity
+from pylog._storage.broker.storage import BrokerStorage
 from pylog._storage.storage import Storage
 
 
@@ -25,7 +26,10 @@ def open_storage(
                 "silently. Use a local disk, or pass allow_network_fs=True if one machine alone "
                 "will open it"
             )
-        identity.establish(directory, create=create)
-        storage = Storage(directory, mmap=mmap)
+        if readonly and identity.is_foreign(directory):
+            storage: Storage = BrokerStorage(directory, mmap=mmap)
+        else:
+            identity.establish(directory, create=create)
+            storage = Storage(directory, mmap=mmap)
         on_failure.pop_all()
     return storage

@@ -1,0 +1,182 @@
+"""Open whatever a path names, read-only: a data directory, one partition's, or one file.
+
+A part is read within the directory around it where there is one, since that knows where the log
+starts and how its transactions ended. Otherwise it stands alone, and all that is intact counts.
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pylog._closing import Closing
+from pylog._errors import CorruptLog
+from pylog._native.directory import Directory, as_storage_error
+from pylog._native.partitions import read_state
+from pylog._settings import is_topic_name
+from pylog._storage import identity, names
+from pylog._storage.broker.layout import parse_partition_name
+from pylog._storage.broker.partition import Site
+from pylog._storage.broker.storage import RECOVERY_CHECKPOINT, BrokerStorage, Sites
+from pylog._storage.broker.transactions import Isolation
+from pylog._storage.opening import open_storage
+from pylog._storage.partition import Partition
+from pylog._storage.storage import Storage
+from pylog._store import Store
+
+_TIMEOUT = 30.0
+_ROOT_FILES = identity.STORE_FILE, "meta.properties", RECOVERY_CHECKPOINT
+
+
+@dataclass(frozen=True)
+class Opened(Closing):
+    """`topic` and `partition` are None for a whole data directory."""
+
+    store: Store
+    topic: str | None = None
+    partition: int | None = None
+    offsets: range | None = None
+    """Where the path is one segment of a longer log, the part of the partition that it holds."""
+
+    @property
+    def storage(self) -> Storage:
+        return self.store._storage
+
+    @property
+    def is_store(self) -> bool:
+        """False for a broker's files, and for a part of a store that stands alone."""
+        return not isinstance(self.storage, BrokerStorage)
+
+    def topics(self) -> list[str]:
+        """Internal ones too."""
+        return [self.topic] if self.topic else sorted(self.storage.catalog().topics)
+
+    def partitions(self, topic: str) -> list[Partition]:
+        log = self.storage.log(topic)
+        return log.partitions() if self.partition is None else [log.partition(self.partition)]
+
+    def close(self) -> None:
+        self.store.close()
+
+
+def open_path(
+    path: str | os.PathLike[str],
+    *,
+    uncommitted: bool = False,
+    mmap: bool = True,
+    isolation: Isolation = Isolation.STABLE,
+) -> Opened:
+    """`uncommitted` shows a broker's aborted and open transactions too."""
+    target = resolve(path)
+    opener = _Opener(mmap, Isolation.UNCOMMITTED if uncommitted else isolation)
+    if target.is_file():
+        return opener.segment_in_place(target) or opener.lone_file(target)
+    if is_partition(target):
+        return opener.partition_in_place(target) or opener.lone_partition(target)
+    return Opened(opener.root(target))
+
+
+def resolve(path: str | os.PathLike[str]) -> Path:
+    """Raises unless it is a directory or a regular file."""
+    if not os.fspath(path):
+        raise ValueError("the path is empty")
+    with as_storage_error("open", os.fspath(path)):
+        target = Path(os.path.realpath(path, strict=True))
+    if not (target.is_dir() or target.is_file()):
+        raise ValueError(f"{path} is neither a directory nor a regular file")
+    return target
+
+
+def is_partition(directory: Path) -> bool:
+    with as_storage_error("list", str(directory)):
+        files = os.listdir(directory)
+    has_signs = any(map(names.parse_segment_name, files)) or "partition.metadata" in files
+    return has_signs and not _is_root(directory)
+
+
+def _is_root(directory: Path) -> bool:
+    return any(os.path.exists(directory / name) for name in _ROOT_FILES)
+
+
+def place_of(directory: Path, otherwise: str) -> tuple[str, int]:
+    """The topic and partition that the directory's name tells, or a topic named `otherwise`."""
+    if (parsed := parse_partition_name(directory.name)) is not None:
+        return parsed.topic, parsed.partition
+    return otherwise if is_topic_name(otherwise) else "unknown", 0
+
+
+def open_directory(path: Path) -> Directory:
+    return Directory(str(path), readonly=True, timeout=_TIMEOUT)
+
+
+@dataclass(frozen=True, slots=True)
+class _Opener:
+    mmap: bool
+    isolation: Isolation
+
+    def root(self, path: Path) -> Store:
+        storage = open_storage(
+            str(path),
+            readonly=True,
+            create=False,
+            timeout=_TIMEOUT,
+            mmap=self.mmap,
+            allow_network_fs=True,
+        )
+        if isinstance(storage, BrokerStorage):
+            storage.isolation = self.isolation
+        return Store(storage)
+
+    def partition_in_place(self, path: Path) -> Opened | None:
+        """None unless a data directory around it can be opened, and serves it."""
+        parsed = parse_partition_name(path.name)
+        if parsed is None or parsed.state is not None or not _is_root(path.parent):
+            return None
+        with suppress(CorruptLog):
+            opened = Opened(self.root(path.parent), parsed.topic, parsed.partition)
+            entry = opened.storage.catalog().topics.get(parsed.topic)
+            if entry is not None and parsed.partition < entry.partitions:
+                return opened
+            opened.close()
+        return None
+
+    def lone_partition(self, path: Path) -> Opened:
+        directory, site = open_directory(path.parent), Site(path.name)
+        with suppress(CorruptLog):  # Only pylog leaves a state file.
+            _, progress, mark = read_state(directory, path.name)
+            site = Site(path.name, progress.start_offset, mark.next_offset)
+        return self._alone(directory, {place_of(path, path.name): site}, self.isolation)
+
+    def segment_in_place(self, path: Path) -> Opened | None:
+        """None unless it is one of the segments that make up a partition."""
+        parsed = names.parse_segment_name(path.name)
+        if not (parsed and parsed.suffix == names.LOG and parse_partition_name(path.parent.name)):
+            return None
+        opened = self.partition_in_place(path.parent) or self.lone_partition(path.parent)
+        view = opened.partitions(opened.topics()[0])[0].view()
+        number = view.number_of(parsed.base_offset)
+        if os.path.basename(view.shelf.segments[number].path()) != path.name:
+            opened.close()
+            return None
+        start = max(parsed.base_offset, view.start)
+        return replace(opened, offsets=range(start, max(view.next_offset(number), start)))
+
+    def lone_file(self, path: Path) -> Opened:
+        is_named = names.parse_segment_name(path.name) is not None
+        place = place_of(path.parent, "unknown" if is_named else path.stem)
+        # The marker of what looks open may well lie in the next segment, so it holds nothing up.
+        isolation = Isolation.COMMITTED if self.isolation is Isolation.STABLE else self.isolation
+        sites = {place: Site(".", only_file=path.name)}
+        opened = self._alone(open_directory(path.parent), sites, isolation)
+        view = opened.partitions(place[0])[0].view()
+        if view.start == view.end and not (is_named and names.LOG in path.suffixes):
+            opened.close()
+            raise ValueError(f"{path} is not a segment: it holds no batch of records")
+        return opened
+
+    def _alone(self, directory: Directory, sites: Sites, isolation: Isolation) -> Opened:
+        (place,) = sites
+        storage = BrokerStorage(directory, mmap=self.mmap, isolation=isolation, sites=sites)
+        return Opened(Store(storage), *place)

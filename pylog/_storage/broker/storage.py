@@ -1,0 +1,157 @@
+"""A broker's data directory as a read-only Storage, with a catalog made from its file names."""
+
+from __future__ import annotations
+
+import base64
+import errno
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pylog._native.directory import Directory, Guard, as_storage_error, ignoring
+from pylog._storage import catalog, names
+from pylog._storage.broker import sidecars
+from pylog._storage.broker.layout import parse_partition_name
+from pylog._storage.broker.partition import BrokerPartition, Site
+from pylog._storage.broker.survey import Surveys
+from pylog._storage.broker.transactions import Isolation
+from pylog._storage.catalog import Catalog, CatalogFile, TopicEntry
+from pylog._storage.log import TopicLog
+from pylog._storage.partition import Partition
+from pylog._storage.storage import Storage
+
+START_CHECKPOINT = "log-start-offset-checkpoint"
+RECOVERY_CHECKPOINT = "recovery-point-offset-checkpoint"
+CLEANER_CHECKPOINT = "cleaner-offset-checkpoint"
+
+_MOST_CHECKPOINT_BYTES = 16 << 20
+_COMPACTED_TOPICS = "__consumer_offsets", "__transaction_state"
+
+Sites = Mapping[tuple[str, int], Site]
+
+
+class BrokerCatalog(CatalogFile):
+    """Of the partitions in the directory, or else of just those `given`."""
+
+    def __init__(self, directory: Directory, given: Sites | None) -> None:
+        self._directory, self._given = directory, given
+        self._changed_ns = -1
+        self.sites: Sites = {}
+        self.current()
+
+    def current(self) -> Catalog:
+        self._directory.check_open()
+        changed_ns = self._changed_ns if self.sites and self._given else self._root_changed_ns()
+        if changed_ns != self._changed_ns:
+            self.sites = self._given or self._find_sites()
+            self._cached, self._changed_ns = self._describe(self.sites), changed_ns
+        return self._cached
+
+    def guard(self, catalog: Catalog) -> Guard | None:
+        return None
+
+    def _root_changed_ns(self) -> int:
+        """Checkpoints are replaced by rename, so this tells of them too."""
+        with self._directory.open(".") as root, as_storage_error("stat", self._directory.path):
+            return os.fstat(root.handle.fd).st_ctime_ns
+
+    def _checkpoint(self, name: str) -> dict[tuple[str, int], int]:
+        return sidecars.decode_checkpoint(self._directory.read(name, _MOST_CHECKPOINT_BYTES))
+
+    def _find_sites(self) -> Sites:
+        starts, flushed = self._checkpoint(START_CHECKPOINT), self._checkpoint(RECOVERY_CHECKPOINT)
+        sites = {}
+        for name in self._directory.list():
+            parsed = parse_partition_name(name)
+            is_served = parsed is not None and parsed.state is None
+            if parsed and is_served and os.path.isdir(os.path.join(self._directory.path, name)):
+                place = parsed.topic, parsed.partition
+                sites[place] = Site(name, starts.get(place, 0), flushed.get(place))
+        return dict(sorted(sites.items()))
+
+    def _describe(self, sites: Sites) -> Catalog:
+        """A broker keeps no settings beside its data. Only compaction leaves a trace."""
+        cleaned = () if self._given else self._checkpoint(CLEANER_CHECKPOINT)
+        compacted = {*_COMPACTED_TOPICS, *(topic for topic, _ in cleaned)}
+        last = {topic: (index, site) for (topic, index), site in sorted(sites.items())}
+        topics = {}
+        for topic, (index, site) in last.items():
+            config = {"cleanup_policy": "compact"} if topic in compacted else {}
+            stored = {"id": self._topic_id(topic, site), "partitions": 1, "config": config}
+            topics[topic] = stored, index + 1
+        document = {"topics": {name: stored for name, (stored, _) in topics.items()}}
+        parsed = catalog.parse({**document, "defaults": {}, "deleting": {}})
+        # Set afterwards, since a cluster may give a topic more partitions than a store does.
+        for name, (stored, count) in topics.items():
+            stored["partitions"] = count
+            parsed.topics[name] = replace(parsed.topics[name], partitions=count)
+        return parsed
+
+    def _topic_id(self, topic: str, site: Site) -> str:
+        """Made from the name where the broker is too old to have given it one."""
+        content = None
+        with ignoring(errno.EACCES):
+            content = self._directory.read(f"{site.path}/partition.metadata", 1024)
+        digest = hashlib.sha256(topic.encode()).digest()[:16]
+        return sidecars.decode_topic_id(content) or base64.urlsafe_b64encode(digest).decode()[:22]
+
+
+class BrokerLog(TopicLog):
+    storage: BrokerStorage
+
+    def partition(self, index: int) -> BrokerPartition:
+        """One that lies on another broker is empty."""
+        if (partition := self.opened.get(index)) is None:
+            storage, place = self.storage, (self.name, index)
+            elsewhere = Site(names.partition_directory(*place))
+            opened = BrokerPartition(
+                storage.directory,
+                self.entry(),
+                index,
+                lambda: storage.catalog_file.sites.get(place, elsewhere),
+                mmap=storage.mmap,
+                isolation=storage.isolation,
+                surveys=storage.surveys,
+            )
+            partition = self.opened.setdefault(index, opened)
+        assert isinstance(partition, BrokerPartition)
+        return partition
+
+    def partitions(self) -> list[Partition]:
+        """Those that lie in this directory."""
+        self.entry()
+        places = self.storage.catalog_file.sites
+        return [self.partition(index) for topic, index in places if topic == self.name]
+
+
+class BrokerStorage(Storage):
+    catalog_file: BrokerCatalog
+
+    def __init__(
+        self,
+        directory: Directory,
+        *,
+        mmap: bool,
+        isolation: Isolation = Isolation.STABLE,
+        sites: Sites | None = None,
+    ) -> None:
+        assert directory.readonly
+        self.directory, self.mmap, self.isolation = directory, mmap, isolation
+        self.catalog_file = BrokerCatalog(directory, sites)
+        self.surveys = Surveys()
+        self._logs = {}
+
+    def find_log(self, name: str) -> TopicLog | None:
+        if (entry := self.catalog().topics.get(name)) is None:
+            return None
+        key = _log_key(entry)
+        return self._logs.get(key) or self._logs.setdefault(key, BrokerLog(self, entry))
+
+    def release_stale_files(self) -> None:
+        """Only scans hold files here."""
+
+
+def _log_key(entry: TopicEntry) -> str:
+    """A partition that was copied under another name has its original's id."""
+    return f"{entry.name} {entry.id}"
