@@ -2,17 +2,29 @@ import pytest
 
 import pylog
 from pylog._maintenance import keeper
+from tests.support import file_calls
 
 
 @pytest.fixture
-def quiet_store(no_background, clock, path):
+def no_fsync():
+    """Saves most of a test's time, and changes nothing short of a power cut."""
+
+    def skip(original, fd):
+        return 0
+
+    with file_calls.replaced("sync", skip), file_calls.replaced("sync_directory", skip):
+        yield
+
+
+@pytest.fixture
+def quiet_store(no_background, no_fsync, clock, path):
     """A store that is maintained only when the test says so, with the clock standing still."""
     with pylog.open(path) as opened:
         yield opened
 
 
 @pytest.fixture
-def hurried(monkeypatch):
+def hurried(no_fsync, monkeypatch):
     """The background threads take their turns often. List it before `store`."""
     for interval in ("_SYNC_INTERVAL", "_ROUND_INTERVAL", "_RETRY_INTERVAL"):
         monkeypatch.setattr(keeper, interval, 0.02)
