@@ -31,6 +31,7 @@ _SYNC_INTERVAL = 0.8
 _ROUND_INTERVAL = 1.0
 _RETRY_INTERVAL = 5.0
 _CLOSING_BUDGET = 1.0
+_APPENDERS_PATIENCE = 1.0
 # A store that is open for less than this cannot count on its background thread to keep up.
 _BRIEF_VISIT = 60.0
 # Looking for work takes at most about one part in this many of a processor.
@@ -192,12 +193,16 @@ class Keeper:
     def after_roll(self, log: TopicLog, index: int) -> None:
         """Retention runs in the appender itself, so that no rate of writing can outrun it."""
         with suppress(Exception), self._noting_failure(log, index):
-            chores = Chores(log, index, self._commits)
-            if chores.settings.expires:
-                chores.expire()
+            if log.entry().settings.expires:
+                self._appenders_chores(log, index).expire()
 
     def make_room(self, log: TopicLog, index: int, size_bytes: int) -> None:
-        Chores(log, index, self._commits).make_room(size_bytes)
+        self._appenders_chores(log, index).make_room(size_bytes)
+
+    def _appenders_chores(self, log: TopicLog, index: int) -> Chores:
+        """An appender waits out another's deletions, which are brief, but never a compaction."""
+        patience = 0.0 if log.entry().settings.compacts else _APPENDERS_PATIENCE
+        return Chores(log, index, self._commits, min(patience, self._storage.directory.timeout))
 
     def trim(self, log: TopicLog, starts: Mapping[int, int]) -> Removed:
         patience = self._storage.directory.timeout

@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 )
 
 import pylog
-from tests.support.maintenance import HOUR_MS, KIB, commit_offset, rows, run_round
+from tests.support.maintenance import HOUR_MS, KIB, rows, run_round
 
 RETENTION_MS, DELETE_RETENTION_MS, LAG_MS = 8 * HOUR_MS, 2 * HOUR_MS, HOUR_MS
 
@@ -146,8 +146,8 @@ class History(RuleBasedStateMachine):
     @precondition(lambda self: self.committed is not None)
     @rule(share=st.sampled_from([0.3, 0.7, 1, 1]))
     def commit(self, share):
-        self.committed = int(share * self.end)
-        commit_offset(self.store, "g", self.topic, self.committed)
+        self.committed = self.start + int(share * (self.end - self.start))
+        self.store.group("g").seek(self.committed, topic="t")
 
     @rule(hours=HOURS)
     def run_background(self, hours):

@@ -8,7 +8,6 @@ from tests.support.maintenance import (
     DAY_MS,
     KIB,
     bytes_in_logs,
-    commit_offset,
     offsets,
     write_updates,
 )
@@ -45,11 +44,11 @@ def test_removal_stops_at_the_slowest_named_group(quiet_store, clock):
     )
     topic.append_many([b"x" * 900] * 6)
     for group, offset in (("fast", 6), ("slow", 2), ("unnamed", 0)):
-        commit_offset(quiet_store, group, topic, offset)
+        quiet_store.group(group).seek(offset, topic="t")
     clock.advance(DAY_MS)
     topic.maintain()
     assert offsets(topic) == [2, 3, 4, 5]
-    commit_offset(quiet_store, "slow", topic, 3)
+    quiet_store.group("slow").seek(3, topic="t")
     assert topic.trim("latest").records == 1
     assert offsets(topic) == [3, 4, 5]
 
@@ -57,7 +56,7 @@ def test_removal_stops_at_the_slowest_named_group(quiet_store, clock):
 def test_a_commit_in_a_deleted_topic_releases_nothing_of_its_namesake(quiet_store):
     old = quiet_store.create_topic("t")
     old.append(b"a")
-    commit_offset(quiet_store, "sender", old, 1)
+    quiet_store.group("sender").seek(1, topic="t")
     quiet_store.delete_topic("t")
     new = quiet_store.create_topic("t", retain_for="sender")
     new.append(b"b")
@@ -68,10 +67,10 @@ def test_compaction_leaves_alone_what_is_not_committed(quiet_store):
     topic = quiet_store.create_topic("t", **COMPACTED, retain_for="sender")
     write_updates(topic, 30, keys=1)
     assert topic.maintain() == (0, 0)
-    commit_offset(quiet_store, "sender", topic, 12)
+    quiet_store.group("sender").seek(12, topic="t")
     topic.maintain()
     assert offsets(topic) == list(range(11, 30))
-    commit_offset(quiet_store, "sender", topic, 30)
+    quiet_store.group("sender").seek(30, topic="t")
     topic.maintain()
     assert offsets(topic) == [29]
 
@@ -84,7 +83,7 @@ def test_a_tombstone_that_is_due_waits_for_a_group_named_afterwards(quiet_store,
     clock.advance(DAY_MS)
     topic.maintain()
     assert offsets(topic) == [0, 1]
-    commit_offset(quiet_store, "sender", topic, 1)
+    quiet_store.group("sender").seek(1, topic="t")
     topic.maintain()
     assert offsets(topic) == [1]
 
@@ -98,12 +97,12 @@ def test_a_full_spool_refuses_appends_until_the_group_catches_up(quiet_store, sp
         with pytest.raises(pylog.TopicFull, match=r"t-0 .*retention_bytes.*'sender'"):
             spool.append_many([b"x" * 400] * 2)
         assert spool.describe()[0] == info
-        commit_offset(quiet_store, "sender", spool, info.end)
+        quiet_store.group("sender").seek(info.end, topic="t")
 
 
 def test_room_is_made_only_from_what_was_committed(quiet_store, spool):
     first = fill(spool)
-    commit_offset(quiet_store, "sender", spool, 10)
+    quiet_store.group("sender").seek(10, topic="t")
     more = fill(spool)
     assert 0 < more <= 10
     assert set(offsets(spool)) >= set(range(10, first + more))
@@ -112,7 +111,7 @@ def test_room_is_made_only_from_what_was_committed(quiet_store, spool):
 def test_a_spool_that_is_one_segment_is_rolled_to_make_room(quiet_store, spool):
     spool.configure(segment_bytes=4 * LIMIT_BYTES)
     end = fill(spool)
-    commit_offset(quiet_store, "sender", spool, end)
+    quiet_store.group("sender").seek(end, topic="t")
     assert spool.append(b"x" * 400).offset == end
     assert offsets(spool) == [end]
 

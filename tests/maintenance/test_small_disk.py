@@ -59,9 +59,10 @@ def test_twenty_times_the_limit_passes_through_and_the_space_returns(small_disk,
         multiprocessing.Event().wait()
 
     with pylog.open(path) as store:
-        topic = store.create_topic("t", retention_bytes=LIMIT_BYTES)
-        topic.append_many([VALUE] * 100)
-        others = [children.start(role, flag) for role in (idle, consume) for flag in (False, True)]
+        store.create_topic("t", retention_bytes=LIMIT_BYTES).append_many([VALUE] * 100)
+    others = [children.start(role, flag) for role in (idle, consume) for flag in (False, True)]
+    with pylog.open(path) as store:
+        topic = store.topic("t")
         ready.wait(60)
         peak_bytes = 0
         for _ in range(20 * LIMIT_BYTES // (100 * KIB) + 1):
@@ -72,7 +73,8 @@ def test_twenty_times_the_limit_passes_through_and_the_space_returns(small_disk,
         assert peak_bytes <= 3 * LIMIT_BYTES
         wait_until(lambda: consumed.value == info.end)
         topic.trim("latest")
-        wait_until(lambda: not any(map(deleted_logs_held_by, others)))
+        # The consumer that has stopped polling keeps the one segment that it is in.
+        wait_until(lambda: [len(deleted_logs_held_by(other)) for other in others] == [0, 0, 1, 0])
         wait_until(lambda: bytes_in_use(disk) - empty_bytes < LIMIT_BYTES // 4)
         assert all(other.is_alive() for other in others)
 
@@ -83,7 +85,7 @@ def deleted_logs_held_by(process):
     for descriptor in (home / "fd").iterdir():
         with suppress(FileNotFoundError):
             held.append(os.readlink(descriptor))
-    return [name for name in held if name.endswith(".log (deleted)")]
+    return {name.split("/")[-1] for name in held if name.endswith(".log (deleted)")}
 
 
 @pytest.mark.parametrize("segment_bytes", [64 * KIB, 64 * MIB], ids=["many", "only the active"])

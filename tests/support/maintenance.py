@@ -2,9 +2,6 @@
 
 import os
 
-from pylog import _native
-from pylog._storage.commits import Bookmark
-
 KIB, MIB = 1 << 10, 1 << 20
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
@@ -34,13 +31,6 @@ def write_updates(topic, count, keys, value_bytes=100):
     names = [b"key-%d" % (number % keys) for number in range(count)]
     values = [b"%0*d" % (value_bytes, number) for number in range(count)]
     topic.append_many(values, keys=names)
-
-
-def commit_offset(store, group, topic, offset, partition=0):
-    """As a consumer's commit, at any offset and with nothing else going on."""
-    staging = store._commits.new_staging()
-    store._commits.stage(staging, group, {(topic._log, partition): Bookmark(offset)})
-    _native.write((staging,), False, True)
 
 
 def run_round(store):
