@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
     from pylog._native import Record
 
+Advance = Callable[[int], None]
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 # C0, DEL and C1; line separators and what reorders text; and surrogates, which stand for bad bytes.
@@ -149,7 +151,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | int | Tex
 @contextmanager
 def progress(
     label: str, total: int | None = None, *, unit: str = "bytes", shown: bool = True
-) -> Iterator[Callable[[int], None]]:
+) -> Iterator[Advance]:
     """Gives a function to call with each amount done. Drawn only on a terminal, and then erased.
 
     With an empty `unit`, it shows only that work goes on.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import base64
+import itertools
+import select
 import sys
 from collections.abc import Iterable
 from json.encoder import encode_basestring_ascii as _quote
@@ -32,8 +34,10 @@ class Printer(Closing):
         self._stream = open(sys.stdout.fileno(), "wb", _BUFFER_BYTES, closefd=False)  # noqa: SIM115
         self._on_terminal = self._stream.isatty()
 
-    def print(self, records: Iterable[Record]) -> None:
-        write = self._stream.write
+    def print(self, records: Iterable[Record]) -> int:
+        """Gives how many there were."""
+        write, ticks = self._stream.write, itertools.count(1)
+        records = itertools.compress(records, ticks)  # Counts them at no cost in Python.
         if self._as_json:
             self._print_json(records)
         elif self._on_terminal:
@@ -43,6 +47,7 @@ class Printer(Closing):
         else:
             for record in records:
                 write((record.value or b"") + b"\n")
+        return next(ticks) - 1
 
     def _print_json(self, records: Iterable[Record]) -> None:
         """What json.dumps makes of `output.jsonable_record`, several times as fast."""
@@ -70,6 +75,14 @@ class Printer(Closing):
 
     def flush(self) -> None:
         self._stream.flush()
+
+    def rest(self, seconds: float) -> None:
+        """Flush and sleep. Raises as soon as the pipe closes, though there is nothing to print."""
+        self.flush()
+        watch = select.poll()
+        watch.register(self._stream, 0)
+        if watch.poll(seconds * 1000):
+            raise BrokenPipeError
 
     def close(self) -> None:
         self._stream.close()

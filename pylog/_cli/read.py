@@ -6,8 +6,12 @@ import itertools
 import os
 import stat
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
 
 import click
 
@@ -15,9 +19,15 @@ import pylog
 from pylog._cli import output, spelling, status
 from pylog._cli.printing import Printer
 from pylog._cli.stores import open_existing
+from pylog._inspect.paths import Opened, open_path
+from pylog._settings import is_internal
+from pylog._times import INT64_MAX, to_milliseconds
 from pylog._topics.places import Place
 
 _RECORDS_BETWEEN_REPORTS = 4096
+_RECORDS_PER_COMMIT = 1000
+# Nobody wakes the reader of a read-only store, so it looks again, at a small cost while idle.
+_SHORTEST_NAP, _LONGEST_NAP, _IDLE_SHARE = 0.05, 2.0, 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,11 +36,34 @@ class _Query:
     stop: Place | None
     partition: int | None
     key: bytes | None
+    limit: int
+    follow: bool
     skip_damage: bool
 
+    def check(self, topic: pylog.Topic) -> None:
+        for place in (self.start, self.stop) if self.partition is None else ():
+            spelling.check_unambiguous(place, topic.partitions)
 
-def _only_topic(store: pylog.Store, path: str) -> str:
-    names = store.topics() or sorted(store._storage.catalog().topics)
+    def times(self) -> range:
+        first = to_milliseconds(self.start) if isinstance(self.start, datetime) else -INT64_MAX - 1
+        stop = to_milliseconds(self.stop) if isinstance(self.stop, datetime) else INT64_MAX + 1
+        return range(first, stop)
+
+    def bounds_within(self, offsets: range) -> tuple[int, int]:
+        """The start and stop in one segment, apart from times."""
+
+        def clamp(place: Place | None, otherwise: int) -> int:
+            named = {"earliest": offsets.start, "latest": offsets.stop}
+            if isinstance(place, str | dict):
+                place = named[place] if isinstance(place, str) else place.get(self.partition)
+            offset = place if isinstance(place, int) else otherwise
+            return min(max(offset, offsets.start), offsets.stop)
+
+        return clamp(self.start, offsets.start), clamp(self.stop, offsets.stop)
+
+
+def _only_topic(names: Sequence[str], path: str) -> str:
+    names = [name for name in names if not is_internal(name)] or names
     if not names:
         raise status.Failure(f"there is no topic in {path}")
     if len(names) > 1:
@@ -38,44 +71,107 @@ def _only_topic(store: pylog.Store, path: str) -> str:
     return names[0]
 
 
-class _Reading:
-    """One run of the command, which prints at most `left` more records."""
+def _progress(query: _Query) -> AbstractContextManager[output.Advance]:
+    """Only into a file: a pipe may lead to a pager, or to a command that draws its own."""
+    to_file = stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+    return output.progress("Reading", unit="records", shown=to_file and not query.follow)
 
-    def __init__(self, topic: pylog.Topic, query: _Query, printer: Printer, left: int) -> None:
-        self._topic, self._query, self._printer, self._left = topic, query, printer, left
-        self.found_damage = False
 
-    def _skip(self, damage: pylog.Damage) -> None:
-        self.found_damage = True
-        self._printer.flush()
-        output.note(f"Skipped damage: {damage}")
+class _Scanner:
+    """Follows by taking one scan after another, so that every option means the same either way."""
 
-    def _print(self, records: Iterator[pylog.Record], *, show_progress: bool) -> None:
-        wanted = itertools.islice(records, self._left)
-        with output.progress("Reading", unit="records", shown=show_progress) as advance:
-            while True:
-                # Counted by compress(), so that the printer's loop stays the only one in Python.
-                ticks = itertools.count(1)
-                run = itertools.islice(wanted, _RECORDS_BETWEEN_REPORTS)
-                self._printer.print(itertools.compress(run, ticks))
-                if not (printed := next(ticks) - 1):
-                    return
+    def __init__(self, topic: pylog.Topic, query: _Query, printer: Printer) -> None:
+        self._topic, self._query, self._printer = topic, query, printer
+        self._left = query.limit
+        self.skipped: set[pylog.Damage] = set()
+
+    def run(self, segment_offsets: range | None) -> None:
+        query = self._query
+        start, stop = query.start, query.stop
+        if segment_offsets is not None:
+            start, stop = query.bounds_within(segment_offsets)
+        with _progress(query) as advance:
+            reached = self._scan(start, stop, advance)
+            nap = _SHORTEST_NAP
+            while query.follow and self._left:
+                self._printer.rest(nap)
+                started, before = time.process_time(), reached
+                reached = self._scan(reached, None, advance)
+                idle = time.process_time() - started if reached == before else 0
+                nap = min(max(idle * _IDLE_SHARE, _SHORTEST_NAP), _LONGEST_NAP)
+
+    def _scan(
+        self, start: Place | None, stop: Place | None, advance: output.Advance
+    ) -> pylog.Offsets:
+        query = self._query
+        on_damage = self._skip if query.skip_damage else None
+        with self._topic.read(
+            partition=query.partition, start=start, stop=stop, key=query.key, on_damage=on_damage
+        ) as scan:
+            records: Iterable[pylog.Record] = scan
+            if (start, stop) != (query.start, query.stop):
+                times = query.times()
+                records = (record for record in scan if record.timestamp in times)
+            wanted = itertools.islice(records, self._left)
+            while printed := self._printer.print(
+                itertools.islice(wanted, _RECORDS_BETWEEN_REPORTS)
+            ):
                 self._left -= printed
                 advance(printed)
-
-    def print_stored(self) -> pylog.Offsets:
-        query = self._query
-        with self._topic.read(
-            partition=query.partition,
-            start=query.start,
-            stop=query.stop,
-            key=query.key,
-            on_damage=self._skip if query.skip_damage else None,
-        ) as scan:
-            # A pipe may lead to a pager, or to another command that draws on the same terminal.
-            to_file = stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
-            self._print(iter(scan), show_progress=to_file)
             return scan.end
+
+    def _skip(self, damage: pylog.Damage) -> None:
+        if damage not in self.skipped:
+            self.skipped.add(damage)
+            self._printer.flush()
+            output.note(f"Skipped damage: {damage}")
+
+
+def _read_alone(
+    opened: Opened, path: str, name: str | None, query: _Query, printer: Printer
+) -> int:
+    """Gives the exit status."""
+    if opened.topic is not None:
+        if name not in (None, opened.topic) or query.partition not in (None, opened.partition):
+            raise ValueError(f"{path} holds only partition {opened.partition} of {opened.topic!r}")
+        query = replace(query, partition=opened.partition)
+    if query.follow and os.path.isfile(path):
+        raise ValueError("one segment cannot be followed: name its directory")
+    topic = opened.store.topic(name or _only_topic(opened.topics(), path))
+    query.check(topic)
+    scanner = _Scanner(topic, query, printer)
+    scanner.run(opened.offsets)
+    return status.DAMAGE if scanner.skipped else status.FINE
+
+
+def _read_in_group(
+    store: pylog.Store, name: str, group: str, query: _Query, printer: Printer
+) -> None:
+    """Commits only what has left this process."""
+    query.check(store.topic(name))
+    stop = query.stop if query.follow or query.stop is not None else "latest"
+    left, timeout = query.limit, 1.0 if query.follow else None
+    with (
+        store.consumer(name, group=group, start=query.start, stop=stop) as consumer,
+        _progress(query) as advance,
+    ):
+        while left:
+            try:
+                records = consumer.poll(max_records=min(left, _RECORDS_PER_COMMIT), timeout=timeout)
+            except pylog.OffsetOutOfRange as error:
+                error.add_note("To go on from another place, use pylog group seek.")
+                raise
+            left -= printer.print(records)
+            printer.flush()
+            try:
+                consumer.commit()
+            except pylog.Fenced as error:
+                output.note(f"Another member will repeat some records: {error}")
+            advance(len(records))
+            if not records:
+                if not query.follow:
+                    return
+                printer.rest(0)
 
 
 @click.command("read", short_help="Print records.")
@@ -89,17 +185,18 @@ class _Reading:
 @click.option(
     "-n", "--limit", type=click.IntRange(0), metavar="N", help="Stop after this many records."
 )
+@click.option("-f", "--follow", is_flag=True, help="Wait for more, until Ctrl-C.")
+@click.option("--group", metavar="G", help="Read as a member, and commit what is printed.")
 @click.option("--skip-damage", is_flag=True, help="Report damage and read on. Still exits with 1.")
+@click.option("--uncommitted", is_flag=True, help="Show a broker's aborted and open transactions.")
 def command(
     path: str,
     name: str | None,
     as_json: bool,
-    start: Place | None,
-    stop: Place | None,
-    partition: int | None,
-    key: bytes | None,
     limit: int | None,
-    skip_damage: bool,
+    group: str | None,
+    uncommitted: bool,
+    **options: Any,
 ) -> None:
     """Print a topic's values, one a line, partition by partition.
 
@@ -107,23 +204,33 @@ def command(
     Kafka. TOPIC may be left out where there is only one.
 
     A PLACE is earliest, latest, an offset, PARTITION:OFFSET pairs, an ISO 8601 time, @ and epoch
-    seconds, or an age such as 90s, 2h or 7d.
+    seconds, or an age such as 90s, 2h or 7d. With --group, --from applies only where the group has
+    committed nothing.
 
     \b
     Examples:
       pylog read data events --from 2h
       pylog read data events --from 2025-01-31T08:00Z --to 2025-01-31T09:00Z
+      pylog read data events --from latest -f
       pylog read data orders -p 3 --from 4100 -n 10 --json
-      pylog read data orders --key customer-42
+      pylog read data orders --group export >> orders.txt
+      pylog read /var/lib/kafka/orders-0 --key customer-42 --skip-damage
     """
-    query = _Query(start, stop, partition, key, skip_damage)
-    with open_existing(path) as store, Printer(as_json) as printer:
-        topic = store.topic(name or _only_topic(store, path))
-        for place in (start, stop) if partition is None else ():
-            spelling.check_unambiguous(place, topic.partitions)
-        reading = _Reading(
-            topic, query, printer, sys.maxsize if limit is None else min(limit, sys.maxsize)
+    query = _Query(limit=sys.maxsize if limit is None else min(limit, sys.maxsize), **options)
+    if query.follow and query.stop is not None:
+        raise click.UsageError("--follow has no end, so it cannot go with --to")
+    if group is None:
+        # Copying keeps memory small, and a failing disk then gives an error rather than SIGBUS.
+        with (
+            open_path(path, uncommitted=uncommitted, mmap=False) as opened,
+            Printer(as_json) as printer,
+        ):
+            outcome = _read_alone(opened, path, name, query, printer)
+        raise click.exceptions.Exit(outcome)
+    if query.partition is not None or query.key is not None or query.skip_damage or uncommitted:
+        raise click.UsageError(
+            "a group is given every committed record, so --group cannot go with --partition, "
+            "--key, --skip-damage or --uncommitted"
         )
-        reading.print_stored()
-    if reading.found_damage:
-        raise click.exceptions.Exit(status.DAMAGE)
+    with open_existing(path, writable=True) as store, Printer(as_json) as printer:
+        _read_in_group(store, name or _only_topic(store.topics(), path), group, query, printer)

@@ -1,4 +1,5 @@
 import json
+import signal
 import time
 
 import pytest
@@ -49,6 +50,7 @@ def test_a_time_without_a_zone_is_local_and_says_so(path, topic):
         ("nope", 3, "nope"),
         ("orders --from 1", 2, "0:1,1:1"),
         ("orders --from soon", 2, "'soon' is no place"),
+        ("orders --group g --key k1", 2, "cannot go with"),
         ("orders -p 2", 2, "no partition 2"),
         ("orders -p 0 --from 9", 3, "past the end"),
     ],
@@ -115,3 +117,67 @@ def test_damage_stops_reading_unless_skipped_and_exits_with_1(path, store, topic
     skipped = run("read", path, "--skip-damage", status=1)
     assert skipped.out == "first\nthird\n"
     assert "in offset 1" in skipped.err
+
+
+def test_a_partition_directory_or_a_segment_gives_just_its_records(path, store):
+    topic = store.create_topic("events", partitions=2, segment_bytes=1024)
+    topic.append("elsewhere", partition=0)
+    for n in range(6):
+        topic.append(str(n) * 400, partition=1, timestamp=n * 1000)
+    segment = sorted(path.glob("events-1/*.log"))[1]
+
+    def offsets(*arguments):
+        return [record["offset"] for record in run("read", *arguments, "--json").json_lines()]
+
+    assert offsets(segment.parent, "--from", 1) == [1, 2, 3, 4, 5]
+    assert offsets(segment) == [2, 3]
+    assert offsets(segment, "--from", "@3", "--to", 99) == [3]
+    assert "only partition 1" in run("read", segment, "-p", 0, status=2).err
+
+
+def test_follow_prints_each_record_as_it_comes_even_in_a_new_partition(path, topic):
+    topic.append("old", key="k")
+    with start("read", path, "-f", "--key", "k") as reader:
+        assert reader.stdout.readline() == b"old\n"
+        topic.append("other key")
+        topic.append("new", key="k")
+        assert reader.stdout.readline() == b"new\n"
+        topic.grow(2)
+        topic.append("grown", key="k", partition=1)
+        assert reader.stdout.readline() == b"grown\n"
+        reader.send_signal(signal.SIGINT)
+        assert (reader.communicate(), reader.returncode) == ((b"", b""), 130)
+
+
+@pytest.mark.parametrize("options", ["", "--group g"])
+def test_an_idle_follower_ends_when_its_pipe_closes(path, topic, options):
+    topic.append("a")
+    with start("read", path, "-f", *options.split()) as reader:
+        assert reader.stdout.readline() == b"a\n"
+        reader.stdout.close()
+        assert (reader.stderr.read(), reader.wait()) == (b"", 0)
+
+
+def test_follow_ends_at_the_limit_and_changes_no_file(path, store, topic):
+    topic.append_many(["a", "b"])
+    store.close()
+    before = {file: file.stat().st_mtime_ns for file in path.rglob("*")}
+    assert run("read", path, "-f", "-n", 2).out == "a\nb\n"
+    assert {file: file.stat().st_mtime_ns for file in path.rglob("*")} == before
+
+
+def test_a_group_gets_each_record_once_over_several_runs(path, store, topic):
+    topic.append_many(["a", "b", "c"])
+    assert run("read", path, "--group", "g", "-n", 2).out == "a\nb\n"
+    assert store.group("g").offsets() == {("events", 0): 2}
+    topic.append("d")
+    assert run("read", path, "--group", "g").out == "c\nd\n"
+    assert run("read", path, "--group", "g").out == ""
+    assert run("read", path, "__consumer_offsets", "--json").json_lines()
+
+
+def test_a_group_commits_nothing_that_could_not_be_written(path, store, topic):
+    topic.append("a")
+    with open("/dev/full", "wb") as full:
+        run("read", path, "--group", "g", stdout=full, status=3)
+    assert store.group("g").offsets() == {}
