@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import io
+import os
 import sys
 from typing import Any, NoReturn
 
@@ -68,7 +69,15 @@ def cli() -> None:
     """
 
 
+def _fill_closed_streams() -> None:
+    """Otherwise a file of the store would take the descriptor, and output would land in it."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+
+
 def main() -> NoReturn:
+    _fill_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may know only ASCII.
     with status.reporting_errors():

@@ -11,7 +11,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -53,9 +53,10 @@ def line(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    """A line that is not data."""
-    sys.stderr.write(escape(text) + "\n")
-    sys.stderr.flush()
+    """A line that is not data. The work goes on though nobody reads it."""
+    with suppress(OSError):
+        sys.stderr.write(escape(text) + "\n")
+        sys.stderr.flush()
 
 
 def jsonable(data: bytes | None) -> str | dict[str, str] | None:

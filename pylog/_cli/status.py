@@ -74,8 +74,9 @@ def reporting_errors() -> Iterator[None]:
         status = FAILURE
         with suppress(OSError):
             status = _report(error)
-        _flush_or_discard()
         sys.exit(status)
+    finally:
+        _flush_or_discard()
 
 
 @contextmanager

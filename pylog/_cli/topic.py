@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,9 @@ from pylog._topics.places import Place
 from pylog._topics.topic import refuse_internal
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "": None}
+_DURATIONS = {unit: spelling.duration_ms(f"1{unit}") for unit in ("d", "h", "m", "s", "ms")}
+_SIZES = {unit: spelling.size_bytes(f"1{unit}") for unit in ("GiB", "MiB", "KiB", "")}
+_REMOVAL_SETTINGS = re.compile("retention|retain_for|cleanup_policy|min_compaction_lag")
 _UNLIMITED_AT_MINUS_ONE = ("retention_ms", "retention_bytes")  # As Kafka spells it.
 
 _name_argument = click.argument(
@@ -69,8 +73,11 @@ def _parse_settings(settings: Sequence[str]) -> dict[str, Any]:
     return config
 
 
-def _spell(value: Any) -> str:
+def _spell(name: str, value: Any) -> str:
     """As `_parse_value` takes it back."""
+    if value and name.endswith(("_ms", "_bytes")):
+        units = _DURATIONS if name.endswith("_ms") else _SIZES
+        return next(f"{value // size}{unit}" for unit, size in units.items() if value % size == 0)
     if isinstance(value, tuple):
         return ",".join(value) or "none"
     return value if isinstance(value, str) else str(value).lower()
@@ -196,7 +203,11 @@ def show(directory: str, name: str, as_json: bool) -> None:
     output.print_table(
         ["Setting", "Value", ""],
         [
-            (setting, _spell(value), "" if value == defaults[setting] else "(not the default)")
+            (
+                setting,
+                _spell(setting, value),
+                "" if value == defaults[setting] else "(not the default)",
+            )
             for setting, value in summary["config"].items()
         ],
     )
@@ -210,7 +221,7 @@ def _check_alteration(store: pylog.Store, name: str, config: dict[str, Any], exe
     log = store.topic(name)._log
     entry, defaults = log.entry(), log.storage.catalog().document["defaults"]
     settings = resolve(defaults, merge(entry.own_config, config))
-    if execute or settings == entry.settings:
+    if execute or settings == entry.settings or not any(map(_REMOVAL_SETTINGS.search, config)):
         return
     after = preview.of_maintenance(log, store._context.commits, settings)
     if after.removed.records and (
@@ -254,7 +265,7 @@ def alter(
         if config:
             topic.configure(**config)
         for setting in config:
-            output.note(f"Set {setting}={_spell(topic.config[setting])}")
+            output.note(f"Set {setting}={_spell(setting, topic.config[setting])}")
 
 
 @command.command()

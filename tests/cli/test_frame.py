@@ -4,7 +4,7 @@ import click
 import pytest
 
 from pylog._cli import cli
-from tests.support.command_line import run
+from tests.support.command_line import run, start
 
 
 def commands(group=cli, prefix="pylog"):
@@ -40,3 +40,17 @@ def test_a_pipe_that_is_closed_already_ends_quietly(path, topic, arguments):
     os.close(ours)
     assert run(*arguments.format(path).split(), stdout=theirs).err == ""
     os.close(theirs)
+
+
+def test_work_is_finished_though_nobody_reads_the_messages(path, store):
+    ours, theirs = os.pipe()
+    os.close(ours)
+    with start("write", path, "events", stderr=theirs) as writer:
+        writer.communicate(b"a\n")
+    os.close(theirs)
+    assert (writer.returncode, store.topic("events").get(0).value) == (0, b"a")
+
+
+def test_a_closed_standard_output_is_no_failure(path, store):
+    run("write", path, "events", stdin=b"a\n", preexec_fn=lambda: os.close(1))
+    assert store.topic("events").get(0).value == b"a"

@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 
@@ -41,6 +42,7 @@ def test_create_takes_settings_as_people_spell_them(path):
         }.items()
     )
     assert shown["config"]["retain_for"] == ["7", "b"]
+    assert re.search("retention_ms +7d", run("topic", "show", path, "logs").out)
     assert "already exists" in run("topic", "create", path, "logs", status=3).err
 
 
