@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import multiprocessing
 import os
 import signal
@@ -210,6 +211,8 @@ def command(directory: str, codec: str, as_json: bool, **options: Any) -> None:
       pylog bench --no-sync --batch-size 1000 --record-size 1KiB --codec lz4
     """
     load = _Workload(compression=None if codec == "none" else codec, **options)
+    if math.isnan(load.seconds):
+        raise click.UsageError("--seconds must be a number")
     if load.record_bytes * load.batch_records > min(load.max_bytes, GIB // 2):
         raise click.UsageError("one call must fit --max-size, and 512 MiB")
     with (

@@ -64,7 +64,7 @@ def zone(text: str) -> tzinfo:
 
 def _epoch_ms(number: int | Decimal, unit: str | None) -> int:
     if unit is not None:
-        return int(number * 1000 // TICKS_PER_SECOND[unit])
+        return int(number * 1000) // TICKS_PER_SECOND[unit]
     for ticks in TICKS_PER_SECOND.values():
         if _LIKELY_SECONDS[0] * ticks <= number < _LIKELY_SECONDS[1] * ticks:
             return int(number * 1000 // ticks)

@@ -52,6 +52,7 @@ def test_a_time_that_is_unclear_is_refused_with_advice(value, advice):
 def test_a_named_unit_or_zone_settles_a_time():
     assert spelling.record_time(5, "s", None) == 5000
     assert spelling.record_time(5000, "us", None) == 5
+    assert spelling.record_time("1" + "0" * 29, "s", None) == 10**32
     for zone in ("+01:00", "Europe/Paris"):
         assert spelling.record_time("2025-01-01 13:00:00.123", None, spelling.zone(zone)) == NOON_MS
 
