@@ -1,19 +1,17 @@
 """Plug the harness into pytest: options, fixtures, the summary and the results file."""
 
 import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from .harness import Compare, RecordFigure
-from .results import Results
-from .rivals import Rivals
+from .data import scratch
+from .harness import Compare, RecordFigure, Scale
+from .results import BUILD, RESULTS_PATH, Results, Row, this_machine
+from .tables import as_text
 
-_BUILD = Path(__file__).parents[1] / "build" / "bench"
 _RESULTS = pytest.StashKey[Results]()
 
 
@@ -22,57 +20,81 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--bench-data",
         type=Path,
-        default=_BUILD / "data",
+        default=BUILD / "data",
         help="a folder on the disk to measure; on tmpfs an fsync costs nothing",
     )
     group.addoption(
-        "--bench-results", type=Path, default=_BUILD / "results.json", help="the JSON to write"
+        "--bench-results",
+        type=Path,
+        help="the JSON file in which each benchmark that runs replaces its own rows",
+    )
+    group.addoption(
+        "--bench-scale",
+        type=float,
+        default=1.0,
+        help="shrink sizes, times and rounds; 0.01 only shows that the suites work",
     )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.stash[_RESULTS] = Results()
+    if not 0 < config.getoption("bench_scale", 1.0) <= 1:
+        raise pytest.UsageError("--bench-scale must be above 0 and at most 1")
+    config.stash[_RESULTS] = Results(this_machine())
+
+
+def _results_path(config: pytest.Config) -> Path:
+    """A shrunken run has a file of its own, since its numbers are not what their names say."""
+    factor = config.getoption("bench_scale", 1.0)
+    default = RESULTS_PATH if factor == 1 else BUILD / f"results-at-{factor:g}.json"
+    return config.getoption("bench_results", None) or default
 
 
 def pytest_terminal_summary(
     terminalreporter: pytest.TerminalReporter, config: pytest.Config
 ) -> None:
     results = config.stash[_RESULTS]
-    if not (results.comparisons or results.figures):
+    if not results.rows:
         return
-    path: Path = config.getoption("bench_results", _BUILD / "results.json")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(results.to_json())
+    results.merge_into(path := _results_path(config))
     terminalreporter.section("pylog against its peers")
-    for line in (*results.to_lines(), f"Every rival's rate is in {path}"):
-        terminalreporter.line(line)
+    terminalreporter.line(as_text(results))
+    terminalreporter.line(f"Every rival's rate is in {path}")
 
 
-@pytest.fixture
-def data_dir(pytestconfig: pytest.Config) -> Iterator[Path]:
-    """An empty folder on the measured disk, removed after the test."""
-    root: Path = pytestconfig.getoption("bench_data", _BUILD / "data")
+@pytest.fixture(scope="session")
+def scale(pytestconfig: pytest.Config) -> Scale:
+    return Scale(pytestconfig.getoption("bench_scale", 1.0))
+
+
+@pytest.fixture(scope="session")
+def data_root(pytestconfig: pytest.Config) -> Path:
+    """The folder on the measured disk."""
+    root: Path = pytestconfig.getoption("bench_data", BUILD / "data").absolute()
     root.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=root) as directory:
-        # The last test's write-back would slow this one's syncs.
-        os.sync()
-        yield Path(directory)
+    return root
 
 
 @pytest.fixture
-def rivals(data_dir: Path) -> Iterator[Rivals]:
-    """Opens the peers for a workload."""
-    with ExitStack() as cleanup:
-        yield Rivals(data_dir, cleanup)
+def data_dir(data_root: Path) -> Iterator[Path]:
+    """An empty folder on the measured disk, removed after the test."""
+    with scratch(data_root) as directory:
+        yield directory
 
 
 @pytest.fixture
-def compare(benchmark: BenchmarkFixture, pytestconfig: pytest.Config) -> Compare:
+def rows(request: pytest.FixtureRequest) -> list[Row]:
+    """What this test measures. One that fails before measuring loses its earlier rows too."""
+    os.sync()  # The write-back of a fixture's data would run in this test's time.
+    return request.config.stash[_RESULTS].rows.setdefault(request.node.nodeid, [])
+
+
+@pytest.fixture
+def compare(benchmark: BenchmarkFixture, rows: list[Row], scale: Scale) -> Compare:
     """Times pylog against rivals."""
-    return Compare(benchmark, pytestconfig.stash[_RESULTS])
+    return Compare(benchmark, rows, scale)
 
 
 @pytest.fixture
-def record_figure(pytestconfig: pytest.Config) -> RecordFigure:
+def record_figure(rows: list[Row]) -> RecordFigure:
     """Records a latency, a size or the like."""
-    return RecordFigure(pytestconfig.stash[_RESULTS])
+    return RecordFigure(rows)

@@ -1,10 +1,14 @@
-"""Hold what a run measured, and render it as a table or as JSON. Measures nothing."""
+"""Hold what a run measured, and keep it in a JSON file. Measures nothing."""
 
 import json
 import os
 import platform
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal, Self
+
+BUILD = Path(__file__).parents[1] / "build" / "bench"
+RESULTS_PATH = BUILD / "results.json"
 
 # Only a "peer" can be the baseline. A "weaker" one promises less, and a "limit" is no store.
 Role = Literal["peer", "weaker", "limit"]
@@ -62,70 +66,44 @@ class Figure:
         return None if self.limit is None else self.value <= self.limit
 
 
+Row = Comparison | Figure
+
+
+def this_machine() -> str:
+    return f"{platform.platform()}, {os.cpu_count()} CPUs, Python {platform.python_version()}"
+
+
 @dataclass
 class Results:
-    """Everything that one run measured."""
+    """The rows that each test measured, by the test's id."""
 
-    comparisons: list[Comparison] = field(default_factory=list)
-    figures: list[Figure] = field(default_factory=list)
+    machine: str
+    rows: dict[str, list[Row]] = field(default_factory=dict)
 
-    def to_json(self) -> str:
-        machine = {
-            "platform": platform.platform(),
-            "python": platform.python_version(),
-            "cpus": os.cpu_count(),
-        }
-        comparisons = [
-            {**asdict(c), "fastest_peer": c.baseline.name, "ratio": c.ratio, "met": c.met}
-            for c in self.comparisons
-        ]
-        figures = [{**asdict(figure), "met": figure.met} for figure in self.figures]
-        document = {"machine": machine, "comparisons": comparisons, "figures": figures}
-        return json.dumps(document, indent=2) + "\n"
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        document = json.loads(path.read_text())
+        tests = document["tests"].items()
+        return cls(document["machine"], {test: list(map(_decode, rows)) for test, rows in tests})
 
-    def to_lines(self) -> list[str]:
-        comparisons = [row for each in self.comparisons for row in _comparison_rows(each)]
-        figures = [_figure_row(figure) for figure in self.figures]
-        return [
-            *_table(("workload", "pylog", "fastest peer", "", "ratio", "target", ""), comparisons),
-            *_table(("figure", "value", "limit", ""), figures),
-        ]
+    def merge_into(self, path: Path) -> None:
+        """Keeps the file's rows for the tests that did not run, if they are from this machine."""
+        earlier = self.load(path) if path.exists() else self
+        merged = earlier.rows | self.rows if earlier.machine == self.machine else self.rows
+        tests = {test: list(map(_encode, rows)) for test, rows in merged.items()}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps({"machine": self.machine, "tests": tests}, indent=2) + "\n")
 
 
-_VERDICTS = {True: "met", False: "MISSED", None: ""}
+def _encode(row: Row) -> dict[str, Any]:
+    fields = {**asdict(row), "met": row.met}
+    if isinstance(row, Comparison):
+        fields |= {"fastest_peer": row.baseline.name, "ratio": row.ratio}
+    return fields
 
 
-def _comparison_rows(each: Comparison) -> list[tuple[str, ...]]:
-    def against(rate: Rate) -> tuple[str, str, str]:
-        return _per_second(rate.per_second), rate.name, f"{each.pylog / rate.per_second:.2f}x"
-
-    target = "" if each.target is None else f"{each.target:g}x"
-    pylog = _per_second(each.pylog)
-    rows: list[tuple[str, ...]] = [
-        (each.workload, pylog, *against(each.baseline), target, _VERDICTS[each.met])
-    ]
-    weaker = each.fastest("weaker")
-    if weaker and weaker.per_second > each.baseline.per_second:
-        rows.append(("  less durable", "", *against(weaker), "", ""))
-    if limit := each.fastest("limit"):
-        rows.append(("  limit", "", *against(limit), "", ""))
-    return rows
-
-
-def _figure_row(figure: Figure) -> tuple[str, ...]:
-    limit = "" if figure.limit is None else f"{figure.limit:g} {figure.unit}"
-    return figure.name, f"{figure.value:,.2f} {figure.unit}", limit, _VERDICTS[figure.met]
-
-
-def _per_second(rate: float) -> str:
-    for scale, prefix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if rate >= scale:
-            return f"{rate / scale:.2f}{prefix}/s"
-    return f"{rate:.2f}/s"
-
-
-def _table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> list[str]:
-    if not rows:
-        return []
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows)] + [""]
+def _decode(row: dict[str, Any]) -> Row:
+    if "workload" not in row:
+        return Figure(row["name"], row["value"], row["unit"], row["limit"])
+    rivals = [Rate(**rival) for rival in row["rivals"]]
+    return Comparison(row["workload"], row["unit"], row["pylog"], rivals, row["target"])

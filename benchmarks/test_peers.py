@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from .peers import peers, weaker_peers
+from .peers.sqlite import SqliteTables
 
 ENTRIES = [(name, s) for s in (False, True) for name in peers(s) | weaker_peers(s)]
 
@@ -21,3 +22,16 @@ def test_peer_gives_back_each_value_at_its_offset(name: str, synced: bool, data_
         peer.settle()
         assert peer.scan() == (699, values[-1])
         assert [peer.get([offset]) for offset in range(700)] == values
+
+
+def test_sqlite_stores_every_row_of_its_transactions(data_dir: Path) -> None:
+    peer = SqliteTables(page_bytes=4096)
+    peer.open(data_dir, synced=True)
+    with closing(peer):
+        peer.transact([b"a", b"b"], times=2)
+        peer.append_keyed([b"k", b"v", b"l", b"w"], times=1)
+        assert (
+            peer.rows("log") == peer.rows("other") == [(1, b"a"), (2, b"b"), (3, b"a"), (4, b"b")]
+        )
+        assert peer.rows("offsets") == [(0, 2)]
+        assert peer.rows("keyed") == [(1, b"k", b"v"), (2, b"l", b"w")]

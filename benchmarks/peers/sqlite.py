@@ -77,3 +77,38 @@ class Sqlite:
 
     def close(self) -> None:
         self._db.close()
+
+
+class SqliteTables(Sqlite):
+    """Adds plain rowid tables for transactions: two of values, one with keys, one of offsets."""
+
+    def open(self, directory: Path, synced: bool) -> None:
+        super().open(directory, synced)
+        self._db.executescript("""
+            CREATE TABLE other(id INTEGER PRIMARY KEY, value BLOB);
+            CREATE TABLE keyed(id INTEGER PRIMARY KEY, key BLOB, value BLOB);
+            CREATE TABLE offsets(partition INTEGER PRIMARY KEY, offset INTEGER);
+            INSERT INTO offsets VALUES (0, 0);
+        """)
+
+    def transact(self, values: Sequence[bytes], times: int) -> None:
+        """Each time, one commit adds the values to both tables and moves the offset on."""
+        execute = self._db.cursor().execute
+        rows = ",".join(["(?)"] * len(values))
+        inserts = [f"INSERT INTO {table}(value) VALUES {rows}" for table in ("log", "other")]
+        for _ in range(times):
+            execute("BEGIN")
+            for insert in inserts:
+                execute(insert, values)
+            execute("UPDATE offsets SET offset = offset + 1 WHERE partition = 0")
+            execute("COMMIT")
+
+    def append_keyed(self, keys_and_values: Sequence[bytes], times: int) -> None:
+        """Each time, one commit adds all the rows. Keys and values alternate."""
+        rows = ",".join(["(?,?)"] * (len(keys_and_values) // 2))
+        insert = f"INSERT INTO keyed(key, value) VALUES {rows}"
+        for _ in range(times):
+            self._db.execute(insert, keys_and_values)
+
+    def rows(self, table: str) -> list[tuple[object, ...]]:
+        return self._db.execute(f"SELECT * FROM {table}").fetchall()

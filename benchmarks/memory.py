@@ -1,0 +1,46 @@
+"""Measure a process's heap, and keep the cost of untouched memory out of timings."""
+
+import mmap
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+MIB = 1 << 20
+
+_SAMPLE_INTERVAL = 0.002
+
+
+def warm_free_memory(size_bytes: int) -> None:
+    """Touch this much memory and free it, so that the kernel hands out those pages next.
+
+    A virtual machine's host may back a page only when it is first touched, which is far slower
+    than any store, and may take it back seconds after it is freed. So call this just before use.
+    """
+    pages = min(size_bytes // mmap.PAGESIZE, os.sysconf("SC_AVPHYS_PAGES") // 2)
+    if pages:
+        with mmap.mmap(-1, pages * mmap.PAGESIZE, mmap.MAP_PRIVATE) as memory:
+            if Path("/sys/kernel/mm/transparent_hugepage").exists():
+                memory.madvise(mmap.MADV_HUGEPAGE)
+            memory[:: mmap.PAGESIZE] = bytes(pages)
+
+
+def peak_heap_mib(module: str, arguments: Sequence[object]) -> float:
+    """Run `python -m module` to a good end, and give the most anonymous memory that it held.
+
+    That is sampled, since the kernel's own peak counts mapped segments, which are only cache.
+    """
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    peak_kib = 0
+    root = Path(__file__).parents[1]
+    with subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            if found := re.search(r"RssAnon:\s+(\d+) kB", status):
+                peak_kib = max(peak_kib, int(found[1]))
+            time.sleep(_SAMPLE_INTERVAL)
+    assert process.returncode == 0, f"{command} exited with {process.returncode}"
+    return peak_kib / 1024

@@ -1,0 +1,99 @@
+"""How soon a group settles, takes over from a killed member, and starts after a long life."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pylog
+from pylog import _native
+from pylog._storage.commits import Bookmark
+
+from .data import values
+from .harness import Compare, Contender, RecordFigure, Scale, Step
+from .processes import Line, forked
+
+
+def _await_balance(group: pylog.Group, members: int, partitions: int) -> None:
+    """Until that many members own all partitions, each once and in even shares."""
+    deadline = time.monotonic() + 60
+    while True:
+        shares = [member.assignment for member in group.members()]
+        owned = sorted(index for share in shares for _, index in share)
+        sizes = list(map(len, shares))
+        if len(shares) == members and owned == [*range(partitions)] and max(sizes) - min(sizes) < 2:
+            return
+        assert time.monotonic() < deadline, f"the group is stuck with shares of {sizes}"
+        time.sleep(0.01)
+
+
+def test_rebalancing(record_figure: RecordFigure, data_dir: Path, scale: Scale) -> None:
+    members, partitions, kills = scale(32, least=3), scale(1000, least=6), scale(5)
+    with pylog.open(data_dir) as store:
+        store.create_topic("log", partitions=partitions)
+
+    def be_member(line: Line) -> None:
+        with pylog.open(data_dir) as store:
+            line.send(os.getpid())
+            line.recv()
+            store.consumer("log", group="workers").poll()
+
+    with ExitStack() as stack:
+        lines = [stack.enter_context(forked(be_member)) for _ in range(members)]
+        pids = [line.recv() for line in lines]
+        group = stack.enter_context(pylog.open(data_dir)).group("workers")
+        start = time.perf_counter()
+        for line in lines:
+            line.send("join")
+        _await_balance(group, members, partitions)
+        settling = time.perf_counter() - start
+
+        takeovers = []
+        for killed, pid in enumerate(pids[:kills], 1):
+            start = time.perf_counter()
+            os.kill(pid, signal.SIGKILL)
+            _await_balance(group, members - killed, partitions)
+            takeovers.append(time.perf_counter() - start)
+    record_figure("32 members settle over 1,000 partitions", settling, "s", limit=5)
+    record_figure("A killed member's partitions move, worst of 5", max(takeovers), "s", limit=1)
+
+
+def _starter(path: Path, name: str, commits: int) -> Contender:
+    """A group that has committed this often, and has only background maintenance to thank."""
+    with pylog.open(path) as store:
+        topic = store.create_topic("log")
+        topic.append_many(values(1000))
+        # What commit() writes, but sharing fsyncs, since a million of those take many minutes.
+        ledger = store._context.commits
+        for first in range(0, commits, 100):
+            staging = ledger.table.new_staging()
+            for number in range(first, min(first + 100, commits)):
+                ledger.stage(staging, "readers", {(topic._log, 0): Bookmark(number % 999 + 1)})
+            _native.write((staging,), True, True)
+        assert store.topic("__consumer_offsets").describe()[0].end == commits
+
+    @contextmanager
+    def open_round() -> Iterator[Step]:
+        def step() -> int:
+            store = opened.enter_context(pylog.open(path))
+            consumer = opened.enter_context(store.consumer("log", group="readers"))
+            assert next(consumer).offset == (commits - 1) % 999 + 1
+            return 1
+
+        with ExitStack() as opened:
+            yield step
+
+    return Contender(name, open_round)
+
+
+def test_start_after_many_commits(compare: Compare, data_dir: Path, scale: Scale) -> None:
+    compare(
+        "Open, join and read a record, after a million commits",
+        _starter(data_dir / "old", "pylog", scale(1_000_000)),
+        [_starter(data_dir / "new", "pylog after one commit", 1)],
+        target=1 / 1.5,
+        unit="times",
+        rounds=25,
+    )
