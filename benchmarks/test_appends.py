@@ -23,7 +23,7 @@ def test_append(size: str, compare: Compare, data_dir: Path) -> None:
         pylog_appender(data_dir, some, synced=False),
         peer_appenders(data_dir, some, synced=False, context=main),
         target=1.5 if main else None,
-        rounds=3 if main else 2,
+        rounds=3 if main else 1,
     )
 
 
@@ -45,5 +45,5 @@ def test_append_many(size: str, compare: Compare, data_dir: Path, scale: Scale) 
         pylog_writer(data_dir, lambda _, topic: nullcontext(partial(ours, topic)), synced=False),
         peer_writers(data_dir, theirs, synced=False, context=main),
         target=4 if main else None,
-        rounds=3 if main else 2,
+        rounds=3 if main else 1,
     )

@@ -158,7 +158,7 @@ def test_appends_beside_it(
         assert removed.value >= dirty.keys
 
         warm_free_memory(scale(300 * MIB))
-        deadline = time.monotonic() + scale.factor
+        deadline = time.monotonic() + 0.5 * scale.factor
         alone = _append_while(topic, lambda: time.monotonic() < deadline)
 
     name = f"`append`, `fsync={synced}`, while {where} compacts {dirty.name}"

@@ -1,7 +1,7 @@
 """Scans and look-ups by offset. pylog checks CRCs, and the records were written 1,000 a call."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pytest
@@ -27,52 +27,47 @@ def stock(size: str, data_root: Path, scale: Scale) -> Iterator[Stock]:
         yield stock
 
 
-def test_scan_as_records(size: str, stock: Stock, compare: Compare) -> None:
-    def scan(store: pylog.Store) -> int:
-        with store.topic("log").read() as records:
-            for record in records:  # noqa: B007
-                pass
-        assert (record.offset, record.value) == (len(stock.values) - 1, stock.values[-1])
-        return len(stock.values)
-
-    main = size == "100 B"
-    compare(
-        f"Scan as `Record`s, {size}",
-        stock.pylog_reader(scan),
-        stock.peer_scanners(),
-        target=3 if main else None,
-        rounds=5 if main else 2,
-    )
+def _records(scan: pylog.Scan, stored: Sequence[bytes]) -> None:
+    for record in scan:  # noqa: B007
+        pass
+    assert (record.offset, record.value) == (len(stored) - 1, stored[-1])
 
 
-def test_scan_using_each_record(size: str, stock: Stock, compare: Compare) -> None:
+def _fields(scan: pylog.Scan, stored: Sequence[bytes]) -> None:
     """A peer's loop unpacks its pairs, so this one takes both fields out of each record too."""
-
-    def scan(store: pylog.Store) -> int:
-        with store.topic("log").read() as records:
-            for record in records:
-                offset, value = record.offset, record.value
-        assert (offset, value) == (len(stock.values) - 1, stock.values[-1])
-        return len(stock.values)
-
-    workload = f"Scan as `Record`s, taking `offset` and `value`, {size}"
-    compare(workload, stock.pylog_reader(scan), stock.peer_scanners(), rounds=2)
+    for record in scan:
+        offset, value = record.offset, record.value
+    assert (offset, value) == (len(stored) - 1, stored[-1])
 
 
-def test_scan_as_batches(size: str, stock: Stock, compare: Compare) -> None:
-    def scan(store: pylog.Store) -> int:
-        with store.topic("log").read() as records:
-            size_bytes = sum(int(batch.value_lengths.sum()) for batch in records.batches())
-        assert size_bytes == len(stock.values) * SIZES[size]
-        return len(stock.values)
+def _columns(scan: pylog.Scan, stored: Sequence[bytes]) -> None:
+    size_bytes = sum(int(batch.value_lengths.sum()) for batch in scan.batches())
+    assert size_bytes == len(stored) * len(stored[0])
 
+
+_SCANS = {
+    "records": ("`Record`s", _records, 3),
+    "fields": ("`Record`s, taking `offset` and `value`", _fields, None),
+    "columns": ("`Batch` columns", _columns, 8),
+}
+
+
+@pytest.mark.parametrize("form", _SCANS)
+def test_scan(form: str, size: str, stock: Stock, compare: Compare) -> None:
+    name, visit, target = _SCANS[form]
     main = size == "100 B"
+
+    def ours(store: pylog.Store) -> int:
+        with store.topic("log").read() as scan:
+            visit(scan, stock.values)
+        return len(stock.values)
+
     compare(
-        f"Scan as `Batch` columns, {size}",
-        stock.pylog_reader(scan),
+        f"Scan as {name}, {size}",
+        stock.pylog_reader(ours),
         stock.peer_scanners(),
-        target=8 if main else None,
-        rounds=5 if main else 2,
+        target=target if main else None,
+        rounds=5 if main and target else 2,
     )
 
 

@@ -27,7 +27,7 @@ def test_one_writer(size: str, compare: Compare, data_dir: Path) -> None:
         pylog_appender(data_dir, some, synced=True),
         peer_appenders(data_dir, some, synced=True, context=main),
         target=0.9 if main else None,
-        rounds=5 if main else 2,
+        rounds=5 if main else 1,
     )
 
 
@@ -35,7 +35,9 @@ def test_one_writer(size: str, compare: Compare, data_dir: Path) -> None:
 def single_writers(data_dir: Path) -> list[Contender]:
     """The fastest of these is the baseline, be it a peer or pylog itself."""
     some = values(20)
-    ours = replace(pylog_appender(data_dir, some, synced=True), name="pylog, one writer")
+    ours = replace(
+        pylog_appender(data_dir, some, synced=True), name="pylog, one writer", seconds=0.2
+    )
     return [ours, *peer_appenders(data_dir, some, synced=True)]
 
 
