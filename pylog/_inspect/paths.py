@@ -7,7 +7,7 @@ starts and how its transactions ended. Otherwise it stands alone, and all that i
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -143,11 +143,13 @@ class _Opener:
         return None
 
     def lone_partition(self, path: Path) -> Opened:
-        directory, site = open_directory(path.parent), Site(path.name)
-        with suppress(CorruptLog):  # Only pylog leaves a state file.
-            _, progress, mark = read_state(directory, path.name)
+        site = Site(path.name)
+        # Only pylog leaves a state file.
+        with suppress(CorruptLog), closing(open_directory(path)) as directory:
+            _, progress, mark = read_state(directory, ".")
             site = Site(path.name, progress.start_offset, mark.next_offset)
-        return self._alone(directory, {place_of(path, path.name): site}, self.isolation)
+        sites = {place_of(path, path.name): site}
+        return self._alone(open_directory(path.parent), sites, self.isolation)
 
     def segment_in_place(self, path: Path) -> Opened | None:
         """None unless it is one of the segments that make up a partition."""
