@@ -101,6 +101,12 @@ class Transactions:
                 return offset, {producer: start for producer, start in starts if start >= 0}
         return 0, {}
 
+    def replay_bytes(self) -> int:
+        """How much of the log must be walked to learn which transactions are open."""
+        offset = self._snapshot[0]
+        segments = [each for each in self._segments_from(offset) if offset < each.next_offset]
+        return sum(each.seal(each.next_offset).summary.size_bytes for each in segments)
+
     @cached_property
     def open(self) -> dict[int, int]:
         """For each producer whose transaction is certainly still open, where it began."""

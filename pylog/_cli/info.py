@@ -1,0 +1,125 @@
+"""`pylog info`: what a directory holds, and which group is behind."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import click
+
+from pylog._cli import output, status
+from pylog._inspect.info import Document, describe
+from pylog._inspect.paths import open_path
+
+_BARS, _ASCII_BARS = "·▁▂▃▄▅▆▇█", "_.:-=+*#@"
+
+
+def _picture(counts: list[int]) -> str:
+    bars = _BARS if "utf" in (sys.stdout.encoding or "").lower() else _ASCII_BARS
+    highest = max(*counts, 1)
+    return "".join(bars[math.ceil(count / highest * (len(bars) - 1))] for count in counts)
+
+
+def _minute(milliseconds: int) -> str:
+    text = output.moment(milliseconds)
+    return text[:16].replace("T", " ") if text.endswith("Z") else text
+
+
+def _number(number: int | None) -> str | None:
+    return None if number is None else f"{number:,}"
+
+
+def _print_section(headings: list[str], rows: list[Any]) -> None:
+    if rows:
+        output.line()
+        output.print_table(headings, rows)
+
+
+def _print_topics(topics: list[Document]) -> None:
+    partitions = [
+        [
+            topic["name"],
+            *(each[key] for key in ("partition", "start", "end", "segments")),
+            output.size(each["size_bytes"]),
+            " ".join(each["codecs"]) or None,
+        ]
+        for topic in topics
+        for each in topic["partitions"]
+        # A broker makes fifty partitions for offsets, and most stay unused.
+        if each["end"] or not topic["internal"]
+    ]
+    headings = ["Topic", ">Partition", ">Start", ">End", ">Segments", ">Size", "Codecs"]
+    _print_section(headings, partitions)
+    times = [
+        [
+            topic["name"],
+            _minute(topic["min_timestamp"]),
+            _picture(topic["histogram"]["counts"]),
+            _minute(topic["max_timestamp"]),
+        ]
+        for topic in topics
+        if topic["histogram"]
+    ]
+    _print_section(["Topic", ">Oldest (UTC)", ">Records over time", ">Newest (UTC)"], times)
+
+
+def _print_groups(groups: list[Document]) -> None:
+    rows = [
+        [group["name"], *map(each.get, ("topic", "partition", "committed", "end")), lag]
+        for group in groups
+        for each in group["partitions"] or [{}]
+        for lag in [_number(each.get("lag"))]
+    ]
+    _print_section(["Group", "Topic", ">Partition", ">Committed", ">End", ">Lag"], rows)
+
+
+def _remarks(found: Document) -> list[str]:
+    remarks = [
+        f"{topic['name']}-{each['partition']}: a transaction is open from offset {stable_end}."
+        for topic in found["topics"]
+        for each in topic["partitions"]
+        if (stable_end := each["stable_end"]) not in (None, each["end"])
+    ]
+    return remarks + [f"Left out: {name}" for name in found["left_out"]]
+
+
+def _print(found: Document) -> None:
+    topics, groups = found["topics"], found["groups"]
+    size = output.size(sum(topic["size_bytes"] for topic in topics))
+    kind = "pylog store" if found["kind"] == "pylog" else "Kafka log files"
+    counts = output.count(len(topics), "topic"), output.count(len(groups), "group"), size
+    output.line(f"{kind}: {', '.join(counts)}")
+    _print_topics(topics)
+    _print_groups(groups)
+    if remarks := _remarks(found):
+        for remark in ("", *remarks):
+            output.line(remark)
+
+
+@click.command("info")
+@click.argument("path")
+@output.json_option
+def command(path: str, as_json: bool) -> None:
+    """Show topics, offsets, times, sizes and groups' lag.
+
+    PATH is a data directory, a partition directory or one segment, written by pylog or by Kafka.
+    Of a large partition only a sample is read, so use `pylog verify` to look for damage.
+
+    \b
+    Examples:
+      pylog info data
+      pylog info /var/lib/kafka/data --json
+    """
+    with open_path(path, uncommitted=True, mmap=False) as opened:
+        found = describe(opened)
+    with status.ending_with(status.DAMAGE if found["damage"] else status.FINE):
+        if as_json:
+            output.print_json(found)
+        else:
+            _print(found)
+        sys.stdout.flush()
+        for damage in found["damage"]:
+            output.note(f"Damage: {damage}")
+        if found["damage"]:
+            output.note("Run pylog verify to find all of it.")

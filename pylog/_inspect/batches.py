@@ -1,0 +1,47 @@
+"""Take one batch apart, whatever its format and whoever may be meant to see it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pylog._native import Cursor, Record
+from pylog._native.segments import CODEC_MASK, Bytes, crc32c
+from pylog._settings import CODECS
+from pylog._storage.broker import legacy
+from pylog._storage.broker.frames import CONTROL, Frame, Frames
+from pylog._storage.reader import Reader
+from pylog._storage.view import Selection
+from pylog._times import INT64_MAX
+
+_CRC_AT, _ATTRIBUTES_AT = 17, 21
+
+
+class Unreadable(Exception):
+    """Says why the rest of a batch's records cannot be had."""
+
+
+def codec_name(frame: Frame) -> str:
+    return ("none", *CODECS, *["unknown"] * CODEC_MASK)[frame.attributes & CODEC_MASK]
+
+
+def records_of(frames: Frames, frame: Frame, reader: Reader) -> Iterator[Record]:
+    """Control records too. Raises Unreadable."""
+    if not frames.is_intact(frame):
+        raise Unreadable("CRC mismatch")
+    data: Bytes = frames.read(frame)
+    if frame.magic < 2:
+        try:
+            data = legacy.convert(data)
+        except legacy.MalformedMessage as error:
+            raise Unreadable(error) from None
+    elif frame.attributes & CONTROL:
+        # The engine passes over a control batch, so it gets a copy that is none.
+        checked = (frame.attributes & ~CONTROL).to_bytes(2, signed=True) + data[
+            _ATTRIBUTES_AT + 2 :
+        ]
+        data = bytes(data[:_CRC_AT]) + crc32c(checked).to_bytes(4) + checked
+    everything = Selection(0, INT64_MAX)
+    cursor = Cursor(data, reader.topic, reader.partition, 0, True, reader.unpack, everything)
+    yield from cursor
+    if cursor.damage is not None:
+        raise Unreadable(cursor.damage)

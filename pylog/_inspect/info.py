@@ -1,0 +1,154 @@
+"""Describe the topics and groups at a path, in the shape that `pylog info --json` prints."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from pylog._errors import CorruptLog
+from pylog._inspect.info_sample import Sample, histogram, take_sample
+from pylog._inspect.paths import Opened
+from pylog._settings import is_internal
+from pylog._storage.broker.layout import parse_partition_name
+from pylog._storage.broker.partition import BrokerShelf
+from pylog._storage.commits import OFFSETS_TOPIC
+from pylog._storage.partition import Partition
+from pylog._storage.view import View
+from pylog._values import Damage
+
+Document = dict[str, Any]
+
+_PROBES_PER_TOPIC, _LEAST_PROBES = 64, 4
+# Whether a transaction is open is not worth a longer walk than this.
+_MOST_REPLAY_BYTES = 16 << 20
+
+
+def describe(opened: Opened) -> Document:
+    """Damage that it comes by is listed rather than raised. It does not look for any."""
+    damage: list[Damage] = []
+    topics = [_topic(opened, name, damage) for name in opened.topics()]
+    ranges = {
+        (topic["name"], each["partition"]): range(each["start"], each["end"])
+        for topic in topics
+        for each in topic["partitions"]
+    }
+    groups = []
+    try:
+        groups = _groups(opened, ranges)
+    except CorruptLog as error:
+        damage.append(error.damage)
+    return {
+        "kind": "pylog" if opened.is_store else "kafka",
+        "topics": topics,
+        "groups": groups,
+        "left_out": [] if opened.topic or opened.is_store else _left_out(opened),
+        "damage": list(dict.fromkeys(map(str, damage))),
+    }
+
+
+def _topic(opened: Opened, name: str, damage: list[Damage]) -> Document:
+    log = opened.storage.log(name)
+    count = log.entry().partitions
+    probes = max(_PROBES_PER_TOPIC // (1 if opened.topic else count), _LEAST_PROBES)
+    partitions, samples = [], []
+    is_whole_store = opened.is_store and opened.partition is None
+    for index in range(count) if is_whole_store else (p.index for p in opened.partitions(name)):
+        try:
+            described, sample = _partition(log.partition(index), opened.offsets, probes)
+        except CorruptLog as error:
+            damage.append(error.damage)
+            continue
+        partitions.append(described)
+        samples.append(sample)
+        damage += sample.damage
+    return {
+        "name": name,
+        "internal": is_internal(name),
+        "size_bytes": sum(each["size_bytes"] for each in partitions),
+        **_summarize(samples),
+        "histogram": histogram(samples),
+        "partitions": partitions,
+    }
+
+
+def _summarize(samples: list[Sample]) -> Document:
+    times = [time for sample in samples for time in sample.time_bounds]
+    return {
+        "codecs": sorted({codec for sample in samples for codec in sample.codecs}),
+        "min_timestamp": min(times, default=None),
+        "max_timestamp": max(times, default=None),
+        "sampled": any(sample.is_partial for sample in samples),
+    }
+
+
+def _partition(partition: Partition, only: range | None, probes: int) -> tuple[Document, Sample]:
+    def look(view: View) -> tuple[Document, Sample]:
+        offsets = range(view.start, view.end) if only is None else only
+        numbers = range(len(view.shelf.bases)) if only is None else [view.number_of(only.start)]
+        summaries = [view.summary(number) for number in numbers]
+        sample = take_sample(partition, view, offsets, summaries, probes)
+        described = {
+            "partition": partition.index,
+            "start": offsets.start,
+            "end": offsets.stop,
+            "stable_end": _stable_end(view, offsets),
+            "size_bytes": sum(summary.size_bytes for summary in summaries),
+            "segments": len(summaries),
+            **_summarize([sample]),
+        }
+        return described, sample
+
+    try:
+        return partition.consistently(look)
+    finally:
+        partition.release(everything=True)
+
+
+def _stable_end(view: View, offsets: range) -> int | None:
+    if not isinstance(view.shelf, BrokerShelf):
+        return offsets.stop
+    transactions = view.shelf.transactions
+    if transactions.replay_bytes() > _MOST_REPLAY_BYTES:
+        return None
+    return max(min(transactions.stable_offset, offsets.stop), offsets.start)
+
+
+def _groups(opened: Opened, ranges: dict[tuple[str, int], range]) -> list[Document]:
+    committed: dict[str, dict[tuple[str, int], int | None]] = defaultdict(dict)
+    if opened.is_store:
+        for group in map(opened.store.group, opened.store.groups()):
+            committed[group.name] = {**dict.fromkeys(group.lag()), **group.offsets()}
+    else:
+        # As Kafka's own tool does, and with those for partitions that lie on other brokers.
+        for key, commit in opened.store._context.commits.everything().items():
+            committed[key.group][key.topic, key.partition] = commit.bookmark.offset
+
+    groups = []
+    shows_all = opened.topic is None or (opened.topic == OFFSETS_TOPIC and not opened.is_store)
+    if opened.topic and opened.offsets is not None:
+        (partition,) = opened.partitions(opened.topic)
+        view = partition.view()
+        ranges = {(opened.topic, partition.index): range(view.start, view.end)}
+    for name, offsets in sorted(committed.items()):
+        places = [place for place in sorted(offsets) if shows_all or place in ranges]
+        rows = [_progress(place, offsets[place], ranges.get(place)) for place in places]
+        if rows or shows_all:
+            lag = sum(row["lag"] or 0 for row in rows)
+            groups.append({"name": name, "lag": lag, "partitions": rows})
+    return groups
+
+
+def _progress(place: tuple[str, int], committed: int | None, held: range | None) -> Document:
+    return {
+        "topic": place[0],
+        "partition": place[1],
+        "committed": committed,
+        "end": None if held is None else held.stop,
+        "lag": None if held is None else max(held.stop - max(committed or 0, held.start), 0),
+    }
+
+
+def _left_out(opened: Opened) -> list[str]:
+    """The partition directories that a broker would not serve."""
+    names = opened.storage.directory.list()
+    return sorted(name for name in names if (found := parse_partition_name(name)) and found.state)
