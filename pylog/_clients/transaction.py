@@ -38,7 +38,7 @@ class Transaction:
         self._pid = os.getpid()
         self._limit_bytes = context.storage.catalog().defaults.max_transaction_bytes
         self._size_bytes = 0
-        self._stagings: dict[object, Staging] = {}
+        self._stagings: dict[str, Staging] = {}
         self._claims: list[tuple[Consumer, Claim]] = []
         self._entered = self._ended = self._duplicate = False
         self._doom: Error | None = None
@@ -74,7 +74,7 @@ class Transaction:
 
     def _staging(self, topic: str | Topic) -> Staging:
         self._check_open()
-        if (staging := self._stagings.get(topic)) is None:
+        if not isinstance(topic, str) or (staging := self._stagings.get(topic)) is None:
             name = self._context.name_of(topic)
             if (staging := self._stagings.get(name)) is None:
                 self._stagings[name] = staging = Staging(self._context.route(name))
@@ -144,15 +144,19 @@ class Transaction:
             self._claims.append((consumer, consumer._claim(upto, in_transaction=True)))
         except Fenced as error:
             self._doom = error
+            self._fence_all()
             raise
+
+    def _fence_all(self) -> list[Fenced]:
+        """Whichever consumer is to blame, the work of all is lost."""
+        return [consumer._assignment.fence() for consumer, _ in self._claims]
 
     def _commit(self) -> None:
         if self._id is None:
             self._write([])
             return
         sequences = self._context.sequences
-        with self._context.storage.directory.lock(sequences.lock_name(self._id)):
-            last = sequences.last(self._id)
+        with sequences.reserved(self._id) as last:
             self._duplicate = last is not None and self._sequence <= last
             if not self._duplicate:
                 self._write([sequences.stage(self._id, self._sequence)])
@@ -168,7 +172,6 @@ class Transaction:
         try:
             _native.write(tuple(stagings), True, True, guards)
         except Fenced:
-            fences = [consumer._assignment.fence() for consumer, _ in self._claims]
-            raise fences[0] from None
+            raise self._fence_all()[0] from None
         for consumer, claim in self._claims:
             consumer._assignment.note_committed(claim)

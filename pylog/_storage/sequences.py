@@ -6,6 +6,8 @@ The key is the id in UTF-8. The value is an i16 version, 0, and the sequence as 
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pylog._native import Staging
 from pylog._storage.storage import Storage
@@ -17,11 +19,17 @@ _VALUE = struct.Struct(">hq")
 
 class Sequences:
     def __init__(self, storage: Storage) -> None:
+        self._directory = storage.directory
         self._table = Table(storage, SEQUENCES_TOPIC)
 
-    def lock_name(self, transaction_id: str) -> str:
-        """Held from reading an id's last sequence until its next is committed."""
-        return f"the transaction id {transaction_id}"
+    @contextmanager
+    def reserved(self, transaction_id: str) -> Iterator[int | None]:
+        """Gives the id's last sequence, which nobody else can change until the block ends."""
+        with self._directory.lock(f"the transaction id {transaction_id}"):
+            # A killed holder may lose this lock before it is seen to be dead, with its commit
+            # made but not yet showing.
+            self._table.settle(self._directory.timeout)
+            yield self.last(transaction_id)
 
     def last(self, transaction_id: str) -> int | None:
         value = self._table.read().get(transaction_id.encode())
