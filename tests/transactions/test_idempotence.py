@@ -1,0 +1,132 @@
+"""A transaction with an id commits only if its sequence is new."""
+
+import os
+import signal
+import struct
+
+import pytest
+
+import pylog
+from pylog._native.journal import JOURNAL_FILE
+from pylog._storage.sequences import SEQUENCES_TOPIC
+from tests.support import file_calls
+from tests.support.processes import die
+from tests.support.stored import values_of
+
+
+def send(store, sequence, id="job"):
+    """Whether it was a duplicate."""
+    with store.transaction(id=id, sequence=sequence) as transaction:
+        transaction.append("events", str(sequence))
+    return transaction.duplicate
+
+
+def test_only_a_higher_sequence_commits(store, topic):
+    assert store.last_sequence("job") is None
+    duplicates = [send(store, sequence) for sequence in (0, 0, 7, 3, 7, 2**63 - 1)]
+    assert duplicates == [False, True, False, True, True, False]
+    assert values_of(topic) == [b"0", b"7", b"%d" % (2**63 - 1)]
+    assert store.last_sequence("job") == 2**63 - 1
+
+
+def test_ids_are_independent_and_their_topic_is_not_listed(store, topic):
+    assert [send(store, 5, id) for id in ("job", "Job", "tâche/1", "job")] == [False] * 3 + [True]
+    assert store.topics() == ["events"]
+
+
+def test_a_sequence_alone_is_committed(store):
+    with store.transaction(id="job", sequence=4):
+        pass
+    assert store.last_sequence("job") == 4
+
+
+def test_a_duplicate_commits_no_offsets(store, topic, consumer):
+    send(store, 1)
+    consumer.poll()
+    with store.transaction(id="job", sequence=1) as transaction:
+        transaction.commit_offsets(consumer)
+    assert (transaction.duplicate, sum(store.group("workers").lag().values())) == (True, 4)
+
+
+def test_sequences_outlive_restarts_retention_compaction_and_the_topic(path, clock):
+    with pylog.open(path) as store:
+        store.set_defaults(retention_ms=1000, retention_bytes=4096, offsets_retention_ms=1000)
+        topic = store.create_topic("events")
+        for sequence in range(20):
+            send(store, sequence)
+        clock.advance(10**10)
+        assert topic.maintain().records == 20
+        store._keeper.maintain(store._storage.log(SEQUENCES_TOPIC))
+        assert len(values_of(store.topic(SEQUENCES_TOPIC))) == 1
+        store.delete_topic("events")
+    with pylog.open(path, readonly=True) as store:
+        assert store.last_sequence("job") == 19
+    with pylog.open(path) as store:
+        store.create_topic("events")
+        assert (send(store, 19), send(store, 20)) == (True, False)
+
+
+def test_processes_that_share_an_id_store_each_sequence_once(store, topic, path, children):
+    def race():
+        with pylog.open(path) as own:
+            for sequence in range(100):
+                send(own, sequence)
+
+    racers = [children.start(race) for _ in range(3)]
+    for racer in racers:
+        racer.join()
+    assert [racer.exitcode for racer in racers] == [0] * 3
+    assert values_of(topic) == [b"%d" % sequence for sequence in range(100)]
+
+
+def stop_at_the_commit_point(path, stop):
+    store = pylog.open(path)
+    send(store, 1)
+    with file_calls.intercepted(
+        lambda call: stop() if call.path.endswith(JOURNAL_FILE) else None, ["sync"]
+    ):
+        send(store, 2)
+
+
+def test_a_retry_after_a_kill_at_the_commit_point_is_a_duplicate(store, topic, path, children):
+    assert children.run(stop_at_the_commit_point, path, die) == -signal.SIGKILL
+    assert send(store, 2)
+    assert values_of(topic) == [b"1", b"2"]
+
+
+def test_a_retry_waits_for_a_dying_committer_that_has_already_let_go_of_the_id(
+    no_background, path, children, monkeypatch
+):
+    """The kernel closes a killed process's files one by one, so its locks go in any order."""
+
+    def let_go_and_linger():
+        held[-1].close()
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    def remember(directory, name):
+        held.append(lock(directory, name))
+        return held[-1]
+
+    def kill_it_once_the_retry_waits(*arguments, **named):
+        child.kill()
+        return write(*arguments, **named)
+
+    with pylog.open(path, timeout=0.2) as store:
+        topic, held = store.create_topic("events"), []
+        lock, write = type(store._storage.directory).lock, pylog._native.write
+        monkeypatch.setattr(type(store._storage.directory), "lock", remember)
+        child = children.start(stop_at_the_commit_point, path, let_go_and_linger)
+        os.waitid(os.P_PID, child.pid, os.WSTOPPED)
+        monkeypatch.setattr(pylog._native, "write", kill_it_once_the_retry_waits)
+        with pytest.raises(pylog.Unavailable):
+            send(store, 2)
+        child.kill()
+        child.join()
+        assert send(store, 2)
+        assert values_of(topic) == [b"1", b"2"]
+
+
+def test_the_stored_form_of_a_sequence_is_fixed(store, topic):
+    send(store, 258, "tâche")
+    (record,) = store.topic(SEQUENCES_TOPIC).read()
+    assert (record.key, record.value) == ("tâche".encode(), struct.pack(">hq", 0, 258))

@@ -1,0 +1,123 @@
+"""A store whose journal holds more than its logs, as after a power cut."""
+
+import itertools
+import shutil
+
+import pytest
+from kafka.record.util import calc_crc32c
+
+import pylog
+from pylog._native.journal import JOURNAL_FILE
+from tests.support import ledger
+from tests.support.ledger import Ledger
+from tests.support.power_cuts import Disk, nothing, without_syncs
+from tests.support.stored import files_under, flip, logs_of, values_of
+
+HEADER_BYTES = 32
+
+
+@pytest.fixture
+def cut(no_background, path, tmp_path):
+    """Transactions 1 to 3, all of one size, in the journal alone."""
+    disk = Disk(ledger.prepare(path))
+    with disk.recording(), pylog.open(path) as store:
+        writer = Ledger(store, disk.note)
+        for number in 1, 2, 3:
+            writer.commit(number)
+        restored = disk.now().restore(tmp_path / "cut", nothing)
+    assert logs_of(restored, "right-0")[0].stat().st_size == 0
+    with without_syncs():
+        yield restored
+
+
+def records_of(store_path):
+    content, records = (store_path / JOURNAL_FILE).read_bytes(), []
+    while size_bytes := int.from_bytes(content[16:20], "little"):
+        records.append(content[:size_bytes])
+        content = content[size_bytes:]
+    return records
+
+
+def committed(store_path, **options):
+    with pylog.open(store_path, **options) as store:
+        held, sequence, offset = ledger.contents(store)
+    (numbers,) = set(map(tuple, held.values()))
+    assert sequence == offset == max(numbers, default=0)
+    return numbers
+
+
+@pytest.mark.parametrize("mmap", [True, False])
+def test_read_only_opening_shows_what_the_journal_holds_and_changes_nothing(cut, mmap):
+    before = files_under(cut)
+    assert committed(cut, readonly=True, mmap=mmap) == (1, 2, 3)
+    with pylog.open(cut, readonly=True, mmap=mmap) as store:
+        topic = store.topic("right")
+        records = list(topic.read())
+        assert [topic.get(offset) for offset in range(3)] == records
+        assert list(store.consumer(topic, stop="latest")) == records
+        assert sum(map(len, topic.read().batches())) == topic.describe()[0].end == 3
+        assert topic.offset_for_time(records[0].timestamp) == 0
+    assert files_under(cut) == before
+
+
+def test_a_reader_carries_on_when_a_writer_recovers_the_store(cut):
+    with pylog.open(cut, readonly=True) as reader, reader.consumer("right") as consumer:
+        assert [record.offset for record in consumer.poll()] == [0, 1, 2]
+        with pylog.open(cut) as store:
+            assert len(values_of(reader.topic("left"))) == 6
+            Ledger(store, lambda note: None).commit(4)
+            assert [record.offset for record in consumer.poll(timeout=60)] == [3]
+
+
+@pytest.mark.parametrize("kept_bytes", [1, HEADER_BYTES, 100, -2])
+def test_a_torn_last_record_commits_nothing(cut, kept_bytes):
+    *whole, last = records_of(cut)
+    (cut / JOURNAL_FILE).write_bytes(b"".join(whole) + last[:kept_bytes])
+    assert committed(cut, readonly=True) == committed(cut) == (1, 2)
+
+
+def test_a_record_counts_only_after_the_one_that_it_followed(cut, tmp_path):
+    """Two histories part after transaction 1, with the same salt and the same sizes."""
+    first, second, third = records_of(cut)
+    other = bytearray(second)
+    other[-2] ^= 1
+    crc = calc_crc32c(bytes(other[4:]))
+    other[:4] = crc.to_bytes(4, "little")
+    (cut / JOURNAL_FILE).write_bytes(first + other + third)
+    with pylog.open(cut) as store:
+        assert len(values_of(store.topic("left"), partition=0)) == 2
+
+
+def test_records_from_before_the_journal_was_reused_never_come_back(cut, tmp_path):
+    old = records_of(cut)
+    with Disk(cut).recording() as disk, pylog.open(cut) as store:
+        Ledger(store, disk.note).commit(4)
+        moment = disk.now()
+    new, *left_behind = records_of(again := moment.restore(tmp_path / "again", nothing))
+    assert (len(new), left_behind) == (len(old[0]), old[1:])
+    with (
+        pylog.open(again, readonly=True) as store,
+        store._storage.directory.open(JOURNAL_FILE) as f,
+    ):
+        assert {part.position < len(new) for part in pylog._native.journal.read_parts(f)} == {True}
+    assert committed(again) == (1, 2, 3, 4)
+
+
+def test_damage_anywhere_in_a_record_with_a_successor_is_reported_and_never_cut(cut, tmp_path):
+    size_bytes = len(records_of(cut)[0])
+    places = [0, 4, 8, 16, 17, 19, 20, 23, 24, 40, size_bytes - 2]
+    for start, place in itertools.product([0, size_bytes], places):
+        copy = shutil.copytree(cut, tmp_path / f"{start}-{place}")
+        flip(copy / JOURNAL_FILE, start + place)
+        damaged = (copy / JOURNAL_FILE).read_bytes()
+        with pylog.open(copy) as store:
+            for use in values_of, lambda topic: topic.append(b"x"):
+                with pytest.raises(pylog.CorruptLog, match=f"{JOURNAL_FILE} at byte {start}"):
+                    use(store.topic("right"))
+        assert (copy / JOURNAL_FILE).read_bytes() == damaged
+
+
+def test_a_missing_journal_is_damage(cut):
+    (cut / JOURNAL_FILE).unlink()
+    with pylog.open(cut) as store, pytest.raises(pylog.CorruptLog, match=JOURNAL_FILE):
+        values_of(store.topic("right"))
