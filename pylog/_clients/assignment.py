@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pylog import _native
 from pylog._clients.context import Context
 from pylog._clients.follower import UNPLACED, Follower
 from pylog._clients.subscription import Options, Subscription
-from pylog._errors import Fenced, Unavailable
+from pylog._errors import Error, Fenced, Unavailable
 from pylog._groups.assignors import TopicPartition
 from pylog._groups.membership import Membership
 from pylog._native import Record, Staging
@@ -21,7 +22,6 @@ from pylog._storage.commits import Bookmark
 from pylog._topics import places
 
 Upto = Record | Mapping[TopicPartition, int] | None
-CallHook = Callable[[Callable[[list[TopicPartition]], Any], list[TopicPartition]], Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,20 +35,20 @@ class Claim:
 
 
 class Assignment:
-    def __init__(
-        self, context: Context, subscription: Subscription, options: Options, call_hook: CallHook
-    ) -> None:
+    def __init__(self, context: Context, subscription: Subscription, options: Options) -> None:
         self._context = context
         self._subscription = subscription
         self._options = options
-        self._call_hook = call_hook
+        self.lock = threading.RLock()
+        """The consumer's. Never held during a hook or a wait for records."""
         self.followers: dict[TopicPartition, Follower] = {}
+        self._unannounced: set[TopicPartition] = set()
         self.is_settled = False
         """Whether it has all that it is due."""
         self.nudges = new_word()
         """Changes whenever the consumer must look again before it hands over another record."""
         self._losses = new_word()
-        self._lost_uncommitted = self._fenced = False
+        self._lost_uncommitted = self._fenced = self._closed = False
         self.membership: Membership | None = None
         if options.group is not None:
             context.storage.check_writable()
@@ -58,22 +58,48 @@ class Assignment:
             )
             self.membership.join(context.storage.directory.timeout)
 
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()
+        if self.membership is not None:
+            self.membership.forget()
+            self.followers = {}
+
+    def close(self) -> None:
+        self._closed, self.followers = True, {}
+        self._losses.values[0] += 1
+        if self.membership is not None:
+            with suppress(Error):  # The others will find it dead.
+                self.membership.leave()
+
+    def unlocked(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            self.lock.release()
+            return function(*arguments)
+        finally:
+            self.lock.acquire()
+
     def nudge(self) -> None:
         """Takes no lock, so it is safe in a signal handler."""
         self.nudges.values[0] += 1
         self._context.storage.directory.wake_waiters()
 
-    def refresh(self) -> list[Guard]:
+    def refresh(self, *, announce: bool) -> list[Guard]:
         """Catch up with the group and the topics. Gives guards that fail at the next news."""
         self._fenced = self.is_settled = False
-        everything, membership = self._subscription.everything(), self.membership
-        if membership is None:
+        everything, guards = self._subscription.everything(), []
+        if self.membership is None:
             self._gain(everything - self.followers.keys())
             self.is_settled = True
-            return []
+        else:
+            guards = self._follow_group(self.membership)
+        if announce and self._unannounced:
+            self._announce()
+        return guards
+
+    def _follow_group(self, membership: Membership) -> list[Guard]:
         if not membership.is_member():
             self.drop(self.followers)
-            if not membership.join():
+            if self._closed or not membership.join():
                 return []
         guards = [membership.version(), membership.token()]
         membership.update()
@@ -102,15 +128,9 @@ class Assignment:
                 unsaved.append(follower)
             follower.committed = follower.bookmark(follower.position)
         # Or a crash before the first commit would start from a later "latest", and skip records.
-        self.commit(self._claim({follower: follower.committed for follower in unsaved}))
+        self._write(self._claim({follower: follower.committed for follower in unsaved}))
         self.followers = {**self.followers, **followers}
-        try:
-            self._announce(followers)
-        except BaseException:
-            self.followers = {
-                place: f for place, f in self.followers.items() if place not in gained
-            }
-            raise
+        self._unannounced |= gained
 
     def _load(self, gained: set[TopicPartition]) -> dict[TopicPartition, Bookmark]:
         if self._options.group is None:
@@ -126,26 +146,28 @@ class Assignment:
             ).items()
         }
 
-    def _announce(self, followers: dict[TopicPartition, Follower]) -> None:
-        if self._options.on_assign is None:
-            return
-        starts = self._call_hook(self._options.on_assign, list(followers))
-        if starts is None:
-            return
-        if not isinstance(starts, Mapping):
-            raise TypeError(f"on_assign must return Offsets or None, not {type(starts).__name__}")
-        spots = places.parse_place(starts, "on_assign's result", self._subscription.counts())
-        for place in followers.keys() & spots.offsets.keys():
-            followers[place].committed = Bookmark(spots.offsets[place])
-            followers[place].move_to(followers[place].committed)
+    def _announce(self) -> None:
+        """If the hook fails, the next refresh calls it again."""
+        gained, hook = sorted(self._unannounced & self.followers.keys()), self._options.on_assign
+        starts = self.unlocked(hook, list(gained)) if hook and gained else None
+        if starts is not None:
+            if not isinstance(starts, Mapping):
+                kind = type(starts).__name__
+                raise TypeError(f"on_assign must return Offsets or None, not {kind}")
+            spots = places.parse_place(starts, "on_assign's result", self._subscription.counts())
+            for place in self.followers.keys() & spots.offsets.keys() & set(gained):
+                follower = self.followers[place]
+                follower.committed = Bookmark(spots.offsets[place])
+                follower.move_to(follower.committed)
+        self._unannounced = set()
 
     def drop(self, lost: Iterable[TopicPartition]) -> None:
         """The hook runs first, so that it can still commit what has not been taken by force."""
-        if not (dropped := sorted(lost)):
+        if not (dropped := set(lost)):
             return
         try:
-            if self._options.on_revoke is not None:
-                self._call_hook(self._options.on_revoke, list(dropped))
+            if (hook := self._options.on_revoke) and (announced := dropped - self._unannounced):
+                self.unlocked(hook, sorted(announced))
         finally:
             kept = dict(self.followers)
             for follower in filter(None, (kept.pop(place, None) for place in dropped)):
@@ -185,10 +207,15 @@ class Assignment:
             return {(upto.topic, upto.partition): places.check_offset(upto.offset + 1)}
         if not isinstance(upto, Mapping):
             raise TypeError(f"upto must be a Record or Offsets, not {type(upto).__name__}")
-        return places.parse_place(upto, "upto", self._subscription.counts()).offsets
+        counts = self._subscription.counts()
+        for place in upto:  # parse_place would pass over these, and they would seem committed.
+            if isinstance(place, tuple) and place and place[0] not in counts:
+                raise Fenced(f"this consumer does not read topic {place[0]!r}")
+        return places.parse_place(upto, "upto", counts).offsets
 
     def _claim(self, bookmarks: dict[Follower, Bookmark]) -> Claim:
-        if self.membership is None or not self.membership.is_member():
+        """An evicted member's token fails the write, so there is no need to check it here."""
+        if self.membership is None:
             return Claim({}, b"", None)
         guards = self.membership.token(), self._losses.guard()
         return Claim(bookmarks, pack_guards(guards), (self.membership.page, self._losses))
@@ -198,14 +225,17 @@ class Assignment:
         bookmarks = {(f.log, f.place[1]): bookmark for f, bookmark in claim.bookmarks.items()}
         self._context.commits.stage(staging, self._options.group, bookmarks)
 
-    def commit(self, claim: Claim) -> None:
+    def _write(self, claim: Claim) -> None:
         if claim.bookmarks:
             staging = self._context.commits.table.new_staging()
             self.stage(claim, staging)
-            try:
-                _native.write((staging,), False, True, claim.guards)
-            except Fenced:
-                raise self.fence() from None
+            _native.write((staging,), False, True, claim.guards)
+
+    def commit(self, claim: Claim) -> None:
+        try:
+            self._write(claim)
+        except Fenced:
+            raise self.fence() from None
         self.note_committed(claim)
 
     def note_committed(self, claim: Claim) -> None:

@@ -8,20 +8,21 @@ from __future__ import annotations
 
 import math
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from threading import get_ident
 from time import monotonic
-from typing import Any, Self
+from typing import Self
 
 from pylog import _forks
 from pylog._clients.assignment import Assignment, Claim, Upto
 from pylog._clients.context import Context
+from pylog._clients.decoding import decode
 from pylog._clients.fetcher import Fetched, Fetcher
 from pylog._clients.follower import UNPLACED, Follower
 from pylog._clients.subscription import Options, Subscription
 from pylog._closing import Closing
-from pylog._errors import Closed, DecodeError, Error, Fenced
+from pylog._errors import Closed, DecodeError, Fenced
 from pylog._groups.assignors import TopicPartition
 from pylog._groups.group import bookmark_at
 from pylog._native import Record, guards_hold
@@ -35,7 +36,7 @@ from pylog._values import Offsets
 
 Partitions = Iterable[TopicPartition | int]
 
-# How often a member looks for dead ones, since death wakes nobody.
+# Death wakes nobody: neither a member's, nor a writer's between its append and its wake-up call.
 _DUTY_INTERVAL = 0.25
 RECORDS_PER_TURN = 128
 
@@ -58,13 +59,14 @@ class Consumer(Closing):
         self._options = options
         self._decodes = bool(options.key_deserializer or options.value_deserializer)
         self._subscription = Subscription(context, topics, options)
-        self._assignment = Assignment(context, self._subscription, options, self._call_hook)
+        self._assignment = Assignment(context, self._subscription, options)
         self._fetcher = Fetcher(context.storage.directory, [], 0)
-        self._lock = threading.RLock()
         self._guards = b""
         self._guarded_memory: object = None
         self._duty_at = -math.inf
-        self._started = self._stopped = self._closed = False
+        self._started = self._stopped = self._closing = self._closed = False
+        self._holder: int | None = None
+        """The thread that may still be working on records, until it asks for more."""
         self._fetched: Fetched = []
         self._ahead: list[Record] = []
         """For iteration: the rest of one partition's turn, last record first."""
@@ -73,10 +75,8 @@ class Consumer(Closing):
         context.clients.add(self)
 
     def _after_fork(self) -> None:
-        self._lock = threading.RLock()
         self._duty_at = self._ahead_until = -math.inf
-        if self._assignment.membership is not None:
-            self._assignment.membership.forget()
+        self._assignment.after_fork()
 
     def __repr__(self) -> str:
         return f"<pylog.Consumer of {', '.join(self._subscription.logs)}>"
@@ -105,40 +105,36 @@ class Consumer(Closing):
         cancelled: Callable[[], bool] = bool,
     ) -> bool:
         deadline = monotonic() + timeout
-        with self._lock:
+        with self._assignment.lock:
             self._check_open()
             self._take_back()
+            self._holder = None
             if self._options.auto_commit:
                 self._commit_quietly()
             while not (self._stopped or cancelled()):
                 self._attend()
+                # Only after the guards were taken, or this could sleep through a stop.
+                if self._stopped or cancelled():
+                    break
                 try:
                     self._fetched = self._fetcher.fetch(limit, one_partition=one_partition)
                 except BaseException:
                     self._rewind(self._fetcher.followers)
                     raise
                 if self._fetched:
+                    self._holder = get_ident()
                     if one_partition:
                         self._line_up()
                     return True
-                if self._is_finished() or (now := monotonic()) >= deadline:
+                if self._has_ended() or (now := monotonic()) >= deadline:
                     break
-                if not (self._stopped or cancelled()):
-                    pause = min(deadline, self._duty_at) - now
-                    self._unlocked(self._fetcher.wait, self._guards, max(pause, 0))
+                if self._options.stop is not None and self._fetcher.has_finished_followers():
+                    self._duty_at = -math.inf
+                pause = max(min(deadline, self._duty_at) - now, 0)
+                self._assignment.unlocked(self._fetcher.wait, self._guards, pause)
             return False
 
-    def _unlocked(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        self._lock.release()
-        try:
-            return function(*arguments)
-        finally:
-            self._lock.acquire()
-
-    def _call_hook(self, hook: Callable[..., Any], partitions: list[TopicPartition]) -> Any:
-        return self._unlocked(hook, partitions)
-
-    def _attend(self) -> None:
+    def _attend(self, *, announce: bool = True) -> None:
         """Show signs of life, and deal with whatever has changed in the group or the topics."""
         if membership := self._assignment.membership:
             membership.beat()
@@ -149,21 +145,22 @@ class Consumer(Closing):
         storage = self._context.storage
         guards = [self._assignment.nudges.guard()]
         guards += filter(None, [storage.catalog_file.guard(storage.catalog())])
-        guards += self._assignment.refresh()
+        guards += self._assignment.refresh(announce=announce)
         for follower in (followers := self._assignment.followers.values()):
             follower.check_stop_time()
+            follower.release_if_stale()
         active = [each for each in followers if not (each.paused or each.is_finished)]
         if active != self._fetcher.followers:
             self._fetcher = Fetcher(storage.directory, active, self._fetcher.turn)
         self._fetcher.look_again()
         self._guards = pack_guards(guards)
         self._guarded_memory = membership and membership.page
-        interval = min(_DUTY_INTERVAL, self._options.poll_interval_ms / 4000)
-        self._duty_at = monotonic() + interval
+        if announce:
+            self._duty_at = monotonic() + min(_DUTY_INTERVAL, self._options.poll_interval_ms / 4000)
 
-    def _is_finished(self) -> bool:
-        if self._options.stop is None:
-            return False
+    def _has_ended(self) -> bool:
+        if self._stopped or self._options.stop is None:
+            return self._stopped
         followers = self._assignment.followers.values()
         return self._assignment.is_settled and all(follower.is_finished for follower in followers)
 
@@ -188,13 +185,13 @@ class Consumer(Closing):
 
     def _next_ahead(self) -> Record | None:
         """None if there is none, or if something has happened that a fetch must see to first."""
-        ahead = self._ahead
+        fetched, ahead = self._fetched, self._ahead
         if not ahead or not guards_hold(self._ahead_guards) or monotonic() >= self._ahead_until:
             return None
         if membership := self._assignment.membership:
             membership.beat()
-        follower, record = self._fetched[0][0], ahead[-1]
-        decoded = self._decode(record) if self._decodes else record
+        follower, record = fetched[0][0], ahead[-1]
+        decoded = decode(self._options, record) if self._decodes else record
         ahead.pop()
         follower.position = record.offset + 1 if ahead else follower.reached
         if isinstance(decoded, DecodeError):
@@ -218,7 +215,7 @@ class Consumer(Closing):
         failure = None
         for follower, run in self._fetched:
             for record in run:
-                if isinstance(decoded := self._decode(record), DecodeError):
+                if isinstance(decoded := decode(self._options, record), DecodeError):
                     failure, positions[follower] = decoded, record.offset + (not records)
                     break
                 records.append(decoded)
@@ -232,27 +229,12 @@ class Consumer(Closing):
             raise failure
         return records
 
-    def _decode(self, record: Record) -> Record | DecodeError:
-        options, key, value = self._options, record.key, record.value
-        try:
-            if options.key_deserializer is not None and key is not None:
-                key = options.key_deserializer(key)
-            if options.value_deserializer is not None and value is not None:
-                value = options.value_deserializer(value)
-        except Exception as error:
-            place = f"offset {record.offset} of {record.topic}-{record.partition}"
-            failure = DecodeError(f"cannot deserialize {place}: {error!r}", record)
-            failure.__cause__ = error
-            return failure
-        place_and_time = record.topic, record.partition, record.offset, record.timestamp
-        return Record(*place_and_time, key, value, record.headers)
-
     def commit(self, upto: Upto = None) -> None:
         """Durably record the group's progress: all that was handed over, or only up to `upto`.
 
         A record covers its partition up to and including itself. Offsets name the next to read.
         """
-        with self._lock:
+        with self._assignment.lock:
             self._commit(self._claim(upto))
 
     def _claim(self, upto: Upto, *, in_transaction: bool = False) -> Claim:
@@ -260,7 +242,8 @@ class Consumer(Closing):
         return self._assignment.claim(upto, in_transaction=in_transaction)
 
     def _commit(self, claim: Claim) -> None:
-        with self._lock:
+        with self._assignment.lock:
+            self._check_open()
             self._assignment.commit(claim)
 
     def _commit_quietly(self) -> None:
@@ -273,7 +256,7 @@ class Consumer(Closing):
         if to is None:
             raise TypeError("to must name a place")
         self._start()
-        with self._lock:
+        with self._assignment.lock:
             counts = self._subscription.counts()
             if topic is not None:
                 if topic not in counts:
@@ -331,7 +314,7 @@ class Consumer(Closing):
         """Before the first poll there is no assignment to speak of, so fetch one."""
         self._check_open()
         if not self._started:
-            with self._lock:
+            with self._assignment.lock:
                 self._attend()
 
     def stop(self) -> None:
@@ -344,17 +327,22 @@ class Consumer(Closing):
             raise Closed("the consumer is closed")
 
     def close(self) -> None:
-        """Leave the group. With `auto_commit`, first commits, unless an exception is in flight."""
-        self._close(clean=sys.exception() is None)
+        """Leave the group. First runs `auto_commit` and `on_revoke`, unless a record may be
+        unfinished: when an exception is in flight, or another thread has not asked for more."""
+        self.__exit__(sys.exception())
 
     def __exit__(self, *exception: object) -> None:
-        self._close(clean=exception[0] is None)
+        self.stop()
+        with self._assignment.lock:
+            clean = exception[0] is None and self._holder in (None, get_ident())
+        self._close(clean=clean)
 
     def _close(self, *, clean: bool) -> None:
         self.stop()
-        with self._lock:
-            if self._closed:
+        with self._assignment.lock:
+            if self._closing or self._closed:
                 return
+            self._closing = True
             try:
                 if clean and self._options.auto_commit:
                     self._commit_quietly()
@@ -366,10 +354,8 @@ class Consumer(Closing):
 
     def _close_with_store(self) -> None:
         self.stop()
-        with self._lock:
+        with self._assignment.lock:
             self._closed = True
-            self._fetched, self._ahead, self._assignment.followers = [], [], {}
+            self._ahead, self._fetched = [], []
             self._fetcher = Fetcher(self._context.storage.directory, [], 0)
-            if self._assignment.membership is not None:
-                with suppress(Error):  # The others will find it dead.
-                    self._assignment.membership.leave()
+            self._assignment.close()

@@ -55,6 +55,10 @@ class Fetcher:
                 follower.position = follower.reached
         return fetched
 
+    def has_finished_followers(self) -> bool:
+        """Records past their stop would keep waking the wait."""
+        return any(follower.is_finished for follower in self.followers)
+
     def look_again(self) -> None:
         """After followers were moved."""
         if not self._readonly:

@@ -60,7 +60,10 @@ class Follower:
 
     @property
     def is_finished(self) -> bool:
-        return self.position >= self.stop
+        """Not while it lies beyond the log, which a read must report."""
+        if self.position <= self.stop:
+            return self.position == self.stop
+        return self.position <= self.partition.view().end
 
     def check_stop_time(self) -> None:
         """A stop at a time becomes one at an offset once that time has come."""
@@ -72,11 +75,15 @@ class Follower:
             self._stop_time = None
             self._forget()
 
-    def read(self, limit: int) -> list[Record]:
-        """Records from `reached` on. Damage is raised only once those before it are out."""
+    def release_if_stale(self) -> None:
+        """Let go of a segment that may have been deleted or replaced."""
         word, view = self.partition.handle.layout_version, self._view
         if view and word and word.values[0] != view.extent.layout_version:
             self._forget()
+
+    def read(self, limit: int) -> list[Record]:
+        """Records from `reached` on. Damage is raised only once those before it are out."""
+        self.release_if_stale()
         records: list[Record] = []
         try:
             while (cursor := self._cursor or self._advance(bool(records))) is not None:
@@ -110,7 +117,7 @@ class Follower:
     def _open(self) -> bool:
         if self._stop_time is not None:
             self.check_stop_time()
-        if self.reached >= self.stop:
+        if self.reached == self.stop:
             return False
         view = self.partition.view()
         if (pieces := self._continue(view)) is None:

@@ -16,7 +16,7 @@ from pylog import _forks, _native
 from pylog._clients.context import Context
 from pylog._closing import Closing
 from pylog._errors import Closed, Error, TopicFull, TopicNotFound
-from pylog._native import Record, Route, Staging
+from pylog._native import Record, Staging
 from pylog._settings import GIB, KIB, MIB, check_callable, check_number
 from pylog._storage.log import TopicLog
 from pylog._storage.reader import Reader
@@ -77,6 +77,8 @@ class Producer(Closing):
         self._value_serializer = check_callable("value_serializer", value_serializer)
         self._partitioner = check_callable("partitioner", partitioner)
         self._closed = False
+        self._caller_makes_way = False
+        """For asyncio, which sees to a full buffer in another thread, before it sends."""
         self._after_fork()
         _forks.watch(self)
         context.clients.add(self)
@@ -84,7 +86,10 @@ class Producer(Closing):
     def _after_fork(self) -> None:
         self._changed = threading.Condition()
         self._writing = threading.RLock()
-        self._open: dict[object, _Outbox] = {}
+        self._syncing = threading.RLock()
+        self._open: dict[str, _Outbox] = {}
+        self._shortcuts: dict[object, _Outbox] = {}
+        """The open outboxes again, by whatever send() was given: a name or a Topic."""
         self._queue: deque[_Outbox] = deque()
         self._unsynced: set[tuple[TopicLog, int]] = set()
         self._due_at = math.inf
@@ -109,7 +114,9 @@ class Producer(Closing):
             value = self._value_serializer(value)
         if self._key_serializer is not None and key is not None:
             key = self._key_serializer(key)
-        outbox = self._open.get(topic)
+        if headers is not None and hasattr(headers, "__next__"):
+            headers = list(headers)  # type: ignore[arg-type]  # A sealed outbox reads them in vain.
+        outbox = self._shortcuts.get(topic)
         while True:
             if outbox is None or not (staging := outbox.staging).route.is_current:
                 staging = (outbox := self._outbox(topic)).staging
@@ -119,22 +126,25 @@ class Producer(Closing):
         if size_bytes >= outbox.check_at_bytes:
             self._on_growth(outbox)
 
-    def _make_way(self, name: str) -> Route:
+    def _make_way(self, name: str) -> None:
         """All of a send that may touch the disk."""
         if self._is_full():
             self._write_all()
-        return self._context.route(name)
+        self._context.route(name)
 
     def _outbox(self, topic: str | Topic) -> _Outbox:
         self._check()
-        route = self._make_way(name := self._context.name_of(topic))
-        log = self._context.storage.log(name)
+        name = self._context.name_of(topic)
+        if not self._caller_makes_way:
+            self._make_way(name)
+        route, log = self._context.route(name), self._context.storage.log(name)
         with self._changed:
             self._check()
             outbox = self._open.get(name)
             if outbox is None or outbox.staging.route is not route:
                 self._seal(name)
                 self._open[name] = outbox = _Outbox(log, Staging(route, self._partitioner), 0)
+            self._shortcuts[topic] = outbox
             return outbox
 
     def _would_wait(self, name: str) -> bool:
@@ -159,12 +169,13 @@ class Producer(Closing):
             outboxes = [*self._queue, *self._open.values()]
         return sum(outbox.staging.size_bytes for outbox in outboxes) >= self._buffer_bytes
 
-    def _seal(self, *names: object) -> None:
+    def _seal(self, *names: str) -> None:
         """The next send to these topics goes the slow way, and so meets any failure or wait."""
         for name in names:
             if (outbox := self._open.pop(name, None)) is not None:
                 outbox.staging.sealed = True
                 self._queue.append(outbox)
+                self._shortcuts = {}
 
     def _on_growth(self, outbox: _Outbox) -> None:
         """After an outbox's first record, and then now and again."""
@@ -185,28 +196,30 @@ class Producer(Closing):
             if self._running:
                 return
             self._running = True
-        try:
-            threading.Thread(target=self._run, name="pylog_producer", daemon=False).start()
-        except RuntimeError:  # The interpreter is shutting down, or has no thread to spare.
-            self._running = False
-            self._write_all()
+        if not _start_thread(self._run):
+            self._running, self._due_at = False, math.inf
+            self._take_turn()
 
     def _run(self) -> None:
         while self._await_turn():
+            self._take_turn()
+
+    def _take_turn(self) -> None:
+        try:
             self._write_all()
             self._sync()
-            if self._failure is not None:
-                _log.error("a producer failed: %s", self._failure)
+        except Exception as error:  # Not the store's doing. The records stay queued.
+            self._defer(error)
+        if self._failure is not None:
+            _log.error("a producer failed: %s", self._failure)
 
     def _await_turn(self) -> bool:
         """False when the thread is no longer needed."""
         idle_until = time.monotonic() + _IDLE_LIFE
         with self._changed:
             while True:
-                now, ending = (
-                    time.monotonic(),
-                    self._closed or not threading.main_thread().is_alive(),
-                )
+                now = time.monotonic()
+                ending = self._closed or not threading.main_thread().is_alive()
                 if self._due_at <= now or (ending and self._due_at < math.inf):
                     self._due_at = math.inf
                     return True
@@ -236,7 +249,7 @@ class Producer(Closing):
         try:
             _native.write(tuple(each.staging for each in outboxes), False, self._waits_for_sync)
             synced = self._waits_for_sync
-        except (Error, MemoryError) as error:
+        except Error as error:
             if len(outboxes) > 1 and isinstance(error, TopicFull | TopicNotFound):
                 for outbox in outboxes:  # These concern one topic, and wrote nothing of it.
                     self._write([outbox])
@@ -248,37 +261,35 @@ class Producer(Closing):
 
     def _sync(self) -> None:
         """Readers of a synced topic see nothing before this, whatever `acks` says."""
-        while True:
-            try:
+        with self._syncing:
+            while self._unsynced:
                 log, index = self._unsynced.pop()
-            except KeyError:
-                return
-            try:
-                if log.entry().settings.fsync:
-                    log.partition(index).handle.sync(INT64_MAX)
-            except (Closed, TopicNotFound):
-                pass
-            except Error as error:
-                self._defer(error)
+                try:
+                    if log.entry().settings.fsync:
+                        log.partition(index).handle.sync(INT64_MAX)
+                except (Closed, TopicNotFound):
+                    pass
+                except Error as error:
+                    self._defer(error)
 
-    def _fail(self, error: Exception, outboxes: list[_Outbox]) -> None:
+    def _fail(self, error: Error, outboxes: list[_Outbox]) -> None:
         """What was sent to the same topics later is withheld too, or it would overtake."""
         with self._changed:
             self._seal(*self._open)
             logs = {outbox.log for outbox in outboxes}
             lost = [outbox for outbox in self._queue if outbox.log in logs]
             self._queue = deque(outbox for outbox in self._queue if outbox.log not in logs)
-            self._defer(error, tuple(record for outbox in lost for record in _unsent(outbox)))
+            error.unsent = tuple(record for outbox in lost for record in _unsent(outbox))
+            self._defer(error)
 
-    def _defer(self, error: Exception, unsent: tuple[Record, ...] = ()) -> None:
-        """Keep a failure for the next call to raise. The first one speaks for all."""
+    def _defer(self, error: Exception) -> None:
+        """Keep a failure for the next call to raise. The first that can hold records does so."""
         with self._changed:
             self._seal(*self._open)
-            failure = self._failure = self._failure or error
-            if isinstance(failure, Error):
-                failure.unsent += unsent + (
-                    () if error is failure else getattr(error, "unsent", ())
-                )
+            if not isinstance(self._failure, Error):
+                self._failure = error
+            elif isinstance(error, Error):
+                self._failure.unsent += error.unsent
 
     def flush(self) -> None:
         """Return once all that was sent is stored, as `acks` defines that, or raise."""
@@ -301,6 +312,18 @@ class Producer(Closing):
         self._raise_failure()
 
     _close_with_store = close
+
+
+def _start_thread(run: Callable[[], None]) -> bool:
+    """False if there is none to spare, or in an atexit function, when nobody would wait for it."""
+    main = threading.main_thread()
+    if threading.current_thread() is main and not main.is_alive():
+        return False
+    try:
+        threading.Thread(target=run, name="pylog_producer", daemon=False).start()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _unsent(outbox: _Outbox) -> list[Record]:

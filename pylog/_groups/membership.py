@@ -14,7 +14,7 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from pylog._errors import Unsupported
+from pylog._errors import Fenced, Unsupported
 from pylog._groups.assignors import TopicPartition
 from pylog._groups.roster import MOST_MEMBERS, Roster, RosterFile, Seat
 from pylog._native.directory import Guard, Words
@@ -56,8 +56,10 @@ class Membership:
 
     def token(self) -> Guard:
         """Holds until this member is evicted or leaves. Keep `page` for as long as it is used."""
-        assert self._seat is not None and self.page is not None
-        return Guard(self.page.address + 8 * self._seat.token_word, self._seat.owner)
+        assert self.page is not None
+        if (seat := self._seat) is None:
+            raise Fenced(f"this consumer is not a member of group {self._file.group!r}")
+        return Guard(self.page.address + 8 * seat.token_word, seat.owner)
 
     def version(self) -> Guard:
         """Holds until there is news."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from dataclasses import dataclass, field
+from functools import partial
 
 from pylog import _native
 from pylog._native import Route, Staging
@@ -24,13 +25,17 @@ class _Round:
 
 
 class Appender:
-    """Records are encoded on the loop, so a bad one fails its own caller alone."""
+    """Records are encoded on the loop, so a bad one fails its own caller alone.
+
+    It runs on callbacks: a task of its own could be cancelled, and strand those who wait.
+    """
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
         self.loop = asyncio.get_running_loop()
         self._waiting: deque[_Round] = deque()
-        self.writer: asyncio.Task[None] | None = None
+        self._busy = False
+        self._idle = asyncio.Event()
 
     def append(self, route: Route, fields: Fields) -> asyncio.Future[Position]:
         last = self._waiting[-1] if self._waiting else None
@@ -40,25 +45,41 @@ class Appender:
         staging.add(*fields)
         future: asyncio.Future[Position] = asyncio.Future(loop=self.loop)
         last.waiters.append((future, staging.last_partition, staging.last_row))
-        if self.writer is None:
-            self.writer = self.loop.create_task(self._write_all())
+        if not self._busy:
+            self._busy = True
+            self.loop.call_soon(self._write_next)
         return future
 
-    async def _write_all(self) -> None:
-        try:
-            while self._waiting:
-                await self._write(self._waiting.popleft())
-        finally:
-            self.writer = None
+    async def drain(self) -> None:
+        while self._busy:
+            self._idle.clear()
+            await self._idle.wait()
 
-    async def _write(self, batch: _Round) -> None:
+    def _write_next(self) -> None:
+        if not self._waiting:
+            self._busy = False
+            self._idle.set()
+            return
+        batch = self._waiting.popleft()
         try:
-            await self._workers.run(_native.write, (batch.staging,), False, True)
-        except Exception as error:
+            work = self._workers.run(_native.write, (batch.staging,), False, True)
+        except RuntimeError as error:  # The interpreter is shutting down.
+            (work := self.loop.create_future()).set_exception(error)
+        work.add_done_callback(partial(self._answer, batch))
+
+    def _answer(self, batch: _Round, work: asyncio.Future[None]) -> None:
+        try:
+            if (error := work.exception()) is None:
+                self._give_positions(batch)
+                return
             for future, _, _ in batch.waiters:
                 if not future.done():
                     future.set_exception(error)
-            return
+        finally:
+            # Behind the tasks just woken, so that their next appends join the next write.
+            self.loop.call_soon(self._write_next)
+
+    def _give_positions(self, batch: _Round) -> None:
         firsts = {index: offsets.start for index, offsets in batch.staging.stored().items()}
         new = tuple.__new__
         for future, partition, row in batch.waiters:

@@ -21,6 +21,11 @@ class Producer(ClosingProxy[pylog.Producer]):
         self._turn = asyncio.Lock()
         self._waiting = 0
 
+    async def _get(self) -> pylog.Producer:
+        producer = await super()._get()
+        producer._caller_makes_way = True
+        return producer
+
     async def send(
         self,
         topic: str | Topic,
@@ -45,7 +50,7 @@ class Producer(ClosingProxy[pylog.Producer]):
         try:
             async with self._turn:
                 producer = await self._get()
-                if producer._would_wait(name):
+                while producer._would_wait(name):
                     await self._workers.run(producer._make_way, name)
                 return producer
         finally:

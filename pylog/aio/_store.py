@@ -15,7 +15,7 @@ from pylog._settings import MIB
 from pylog._topics.places import Place
 from pylog.aio._appender import Appender
 from pylog.aio._base import ClosingProxy, Workers
-from pylog.aio._consumer import Consumer, Hook, on_loop
+from pylog.aio._consumer import Consumer, Hook, on_loop, open_consumer
 from pylog.aio._group import Group
 from pylog.aio._producer import Producer
 from pylog.aio._topic import Topic, name_of
@@ -129,7 +129,8 @@ class Store(ClosingProxy[pylog.Store]):
 
         async def make() -> pylog.Consumer:
             return await self._workers.run(
-                (await self._get()).consumer,
+                open_consumer,
+                await self._get(),
                 names,
                 group=group,
                 start=start,
@@ -165,11 +166,13 @@ class Store(ClosingProxy[pylog.Store]):
 
     async def close(self) -> None:
         """First waits for the appends that have been made, cancelled ones too."""
-        loop = asyncio.get_running_loop()
-        writers = [each.writer for each in self._appenders.values() if each.loop is loop]
+        await asyncio.shield(self._close())
+
+    async def _close(self) -> None:
         try:
-            if pending := list(filter(None, writers)):
-                await asyncio.wait(pending)
+            for appender in list(self._appenders.values()):
+                if appender.loop is asyncio.get_running_loop():
+                    await appender.drain()
             await super().close()
         finally:
             self._workers.release()
