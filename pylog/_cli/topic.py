@@ -22,6 +22,7 @@ from pylog._settings import (
     merge,
     resolve,
 )
+from pylog._storage.broker.storage import BrokerStorage
 from pylog._topics.places import Place
 from pylog._topics.topic import refuse_internal
 
@@ -92,7 +93,8 @@ def _summarize(topic: pylog.Topic) -> dict[str, Any]:
         "partitions": [
             {"partition": index, **dataclasses.asdict(info)} for index, info in partitions.items()
         ],
-        "config": topic.config,
+        # A broker keeps its settings elsewhere.
+        "config": {} if isinstance(topic._log.storage, BrokerStorage) else topic.config,
     }
 
 
@@ -199,18 +201,12 @@ def show(directory: str, name: str, as_json: bool) -> None:
             for p in partitions
         ],
     )
-    output.line()
-    output.print_table(
-        ["Setting", "Value", ""],
-        [
-            (
-                setting,
-                _spell(setting, value),
-                "" if value == defaults[setting] else "(not the default)",
-            )
-            for setting, value in summary["config"].items()
-        ],
-    )
+    if settings := [
+        (setting, _spell(setting, value), "" if value == defaults[setting] else "(not the default)")
+        for setting, value in summary["config"].items()
+    ]:
+        output.line()
+        output.print_table(["Setting", "Value", ""], settings)
     for partition in partitions:
         if error := partition["maintenance_error"]:
             output.line()
