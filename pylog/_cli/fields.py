@@ -97,6 +97,8 @@ def _headers(items: Any) -> list[tuple[str, _Data]]:
 def _integer(document: dict[str, Any], name: str) -> int | None:
     if (number := document.get(name)) is None or type(number) is int:
         return number
+    if isinstance(number, float) and number.is_integer():  # As a data frame may have left it.
+        return int(number)
     raise ValueError(f"{name} must be an integer or null")
 
 

@@ -125,6 +125,11 @@ def test_a_bad_envelope_is_refused_with_its_cause(line, cause):
         fields.open_envelope(line if isinstance(line, bytes) else json.dumps(line).encode())
 
 
+def test_an_envelope_may_spell_whole_numbers_with_a_point():
+    line = b'{"value": "a", "timestamp": 5.0, "partition": 1.0}'
+    assert repr(fields.open_envelope(line)) == "('a', None, None, 5, 1)"
+
+
 def test_a_line_is_stored_while_the_pipe_stays_open_and_an_interrupt_counts_it(path, store, topic):
     with start("write", path, "events") as writer:
         writer.stdin.write(b"a\n")
