@@ -22,6 +22,9 @@ from pylog._errors import (
     Unsupported,
 )
 from pylog._groups.group import Group
+from pylog._inspect.report import Report
+from pylog._inspect.salvage import salvage
+from pylog._inspect.verify import verify
 from pylog._native import Record
 from pylog._store import Store, open
 from pylog._topics.batch import Batch
@@ -48,6 +51,7 @@ __all__ = [
     "Record",
     "RecordTooLarge",
     "Removed",
+    "Report",
     "Scan",
     "StorageError",
     "Store",
@@ -59,6 +63,8 @@ __all__ = [
     "Unavailable",
     "Unsupported",
     "open",
+    "salvage",
+    "verify",
 ]
 
 # Tracebacks and pickles give the public names, which outlast the private modules.

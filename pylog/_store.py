@@ -38,6 +38,7 @@ from pylog._settings import (
     resolve,
 )
 from pylog._storage import lifecycle
+from pylog._storage.backup import backup
 from pylog._storage.opening import open_storage
 from pylog._storage.storage import Storage
 from pylog._times import to_seconds
@@ -213,6 +214,13 @@ class Store(Closing):
     def group(self, name: str) -> Group:
         self._storage.directory.check_open()
         return Group(self._storage, self._context.commits, check_label("group", name), self)
+
+    def backup(self, dst: str | os.PathLike[str]) -> None:
+        """Copy the store as it is at one moment to `dst`, which must be empty or not exist.
+
+        Writers and maintenance go on. The copy is durable on return, and is itself a store.
+        """
+        backup(self._storage, dst)
 
     def close(self) -> None:
         """Flush its producers, close its consumers, sync, and let go. Safe to repeat."""

@@ -6,11 +6,13 @@ import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from pylog._errors import CorruptLog
 from pylog._native._engine import ffi, lib
 from pylog._native.directory import Directory
 from pylog._native.files import File
 from pylog._native.segments import copy_of
 from pylog._native.status import call
+from pylog._values import Damage
 
 JOURNAL_FILE = "pylog.journal"
 _PART = struct.Struct("<16sqiiiI")
@@ -31,10 +33,20 @@ def _new_table() -> tuple[Any, Any]:
     return ffi.new("pl_journal_chain *"), ffi.gc(ffi.new("pl_buffer *"), lib.pl_buffer_free)
 
 
-def read_parts(file: File) -> list[JournalPart]:
-    """The parts of every valid record, in order. Takes no lock and repairs nothing."""
+def read_parts(
+    file: File, on_damage: Callable[[Damage], object] | None = None
+) -> list[JournalPart]:
+    """The parts of every valid record, in order. Takes no lock and repairs nothing.
+
+    With `on_damage`, damage is not raised, and the parts are those before it.
+    """
     chain, table = _new_table()
-    call(lib.pl_journal_read, file.handle, chain, table)
+    try:
+        call(lib.pl_journal_read, file.handle, chain, table)
+    except CorruptLog as error:
+        if on_damage is None:
+            raise
+        on_damage(error.damage)
     return [JournalPart._make(part) for part in _PART.iter_unpack(copy_of(table))]
 
 

@@ -17,7 +17,7 @@ def _is_ours(name: str) -> bool:
     return name.startswith("pylog.") or names.parse_segment_name(name) is not None
 
 
-def _holds_records(directory: Directory, path: str) -> bool:
+def holds_records(directory: Directory, path: str) -> bool:
     for name in directory.list(path):
         if name.endswith(names.LOG) and _is_ours(name):
             with directory.open(f"{path}/{name}") as log:
@@ -36,7 +36,7 @@ def _make_empty(directory: Directory, path: str) -> None:
     with ignoring(errno.EEXIST):
         directory.make_directory(path)
         return
-    if _holds_records(directory, path):
+    if holds_records(directory, path):
         raise TopicExists(f"{path} holds a log that the catalog does not know; move it away first")
     _empty(directory, path)
 

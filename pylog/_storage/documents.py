@@ -11,6 +11,10 @@ from pylog._native.directory import PAGE_BYTES, Directory
 from pylog._native.segments import crc32c
 from pylog._values import Damage
 
+UNFINISHED = b"unfinished copy\n"
+"""What the store file holds while a backup or a salvage is writing the store."""
+UNFINISHED_REASON = "the backup or salvage that was writing this store did not finish"
+
 _MOST_BYTES = 64 << 20
 
 
@@ -27,6 +31,8 @@ def read_document(directory: Directory, path: str) -> dict[str, Any] | None:
     content = directory.read(path, _MOST_BYTES)
     if content is None:
         return None
+    if content.startswith(UNFINISHED):
+        raise damaged(path, UNFINISHED_REASON)
     body = content[: -len(_trailer(b""))]
     if content != body + _trailer(body):
         raise damaged(path, "CRC mismatch")

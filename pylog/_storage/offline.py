@@ -5,6 +5,9 @@ Reaches the same answer as recovery would, from the files alone, and changes non
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from contextlib import nullcontext
+from itertools import islice
 from typing import NamedTuple
 
 from pylog._errors import CorruptLog, TopicNotFound
@@ -17,6 +20,7 @@ from pylog._storage import names
 from pylog._storage.documents import damaged
 from pylog._storage.layout import Layout
 from pylog._storage.segment import Home
+from pylog._storage.sources import Source
 from pylog._times import INT64_MAX
 from pylog._values import Damage
 
@@ -44,20 +48,18 @@ def examine(home: Home, layout: Layout, topic_id: bytes, index: int) -> Findings
     if layout.bases and layout.bases[-1] > mark.base_offset:
         mark = Summary.empty(layout.bases[-1])
 
-    patch = b""
-    try:
-        file = home.directory.open_if_present(JOURNAL_FILE)
-        if file is None:
-            raise damaged(JOURNAL_FILE, "the file is missing")
-        with file:
-            place = topic_id, mark.base_offset, index
-            parts = [part for part in journal.read_parts(file) if part[:3] == place]
-            journaled_bytes = max((part.end_byte for part in parts), default=0)
-            tail = _survey(home, mark, max(committed_bytes, journaled_bytes))
-            patch = _read_patch(file, parts, tail.summary)
-    except CorruptLog as error:
-        damage.append(error.damage)
-        journaled_bytes, tail = 0, _survey(home, mark, INT64_MAX)
+    parts: list[JournalPart] = []
+    file = home.directory.open_if_present(JOURNAL_FILE)
+    with file or nullcontext():
+        fault: Damage | None = damaged(JOURNAL_FILE, "the file is missing").damage
+        if file is not None:
+            parts, fault = read_journal(file, (topic_id, mark.base_offset, index))
+        if fault is not None:
+            damage.append(fault)
+            committed_bytes = INT64_MAX
+        journaled_bytes = max((part.end_byte for part in parts), default=0)
+        tail = _survey(home, mark, max(committed_bytes, journaled_bytes))
+        patch = b"" if file is None else _read_patch(file, parts, tail.summary)
     active = tail.extended(patch, home.interval_bytes).summary
     if patch:
         active = active._replace(min_timestamp=-1)
@@ -67,6 +69,52 @@ def examine(home: Home, layout: Layout, topic_id: bytes, index: int) -> Findings
         reason = "a committed batch is damaged"
         damage.append(Damage(path, active.size_bytes, topic, index, None, reason))
     return Findings(progress, active, patch, tuple(damage))
+
+
+def read_journal(
+    file: File, place: tuple[bytes, int, int] | None = None
+) -> tuple[list[JournalPart], Damage | None]:
+    """The parts for one segment of one partition, and the journal's damage if it has any.
+
+    A writer at work can make a record look bad for a moment, so damage counts once it stays put.
+    """
+    faults: list[Damage] = []
+    while True:
+        before = len(faults)
+        parts = [part for part in journal.read_parts(file, faults.append) if part[:3] == place]
+        if len(faults) == before:
+            return parts, None
+        if faults[-2:-1] == faults[-1:]:
+            return parts, faults[-1]
+
+
+class _Replayed(Source):
+    def __init__(self, log: Source, file: File, parts: list[JournalPart]) -> None:
+        self._log, self._journal, self._parts = log, file, parts
+        self.size_bytes = max(log.size_bytes, parts[-1].end_byte)
+
+    def read(self, position: int, size_bytes: int) -> memoryview:
+        end = max(min(position + size_bytes, self.size_bytes), position)
+        data = bytearray(self._log.read(position, size_bytes)).ljust(end - position, b"\0")
+        first = bisect_right(self._parts, position, key=lambda part: part.end_byte)
+        for part in islice(self._parts, first, None):
+            if (start := max(part.start_byte, position)) >= end:
+                break
+            wanted = min(part.end_byte, end) - start
+            content = self._journal.read(part.position + start - part.start_byte, wanted)
+            data[start - position : start - position + len(content)] = content
+        return memoryview(data).toreadonly()
+
+
+def replayed(home: Home, log: Source, place: tuple[bytes, int, int]) -> tuple[Source, int]:
+    """A segment with all that the journal holds of it laid over it, and how far that commits it.
+
+    `place` is the topic's id, the base offset and the partition.
+    """
+    file = home.directory.open_if_present(JOURNAL_FILE)
+    if file is None or not (parts := read_journal(file, place)[0]):
+        return log, 0
+    return _Replayed(log, file, parts), parts[-1].end_byte
 
 
 def _survey(home: Home, mark: Summary, committed_bytes: int) -> Indexes:

@@ -84,6 +84,9 @@ class Store(ClosingProxy[pylog.Store]):
     async def set_defaults(self, **config: Any) -> None:
         await self._call(lambda store: store.set_defaults(**config))
 
+    async def backup(self, dst: str | os.PathLike[str]) -> None:
+        await self._call(lambda store: store.backup(dst))
+
     def producer(
         self,
         *,

@@ -1,0 +1,35 @@
+"""pylog backup: a consistent copy of a store that is in use."""
+
+from __future__ import annotations
+
+import click
+
+import pylog
+from pylog._cli import output, rescue
+from pylog._storage.backup import backup
+
+
+@click.command("backup")
+@click.argument("src", type=click.Path())
+@click.argument("dst", type=click.Path())
+@output.json_option
+def command(src: str, dst: str, as_json: bool) -> None:
+    """Copy a store as it is at one moment, while writers go on.
+
+    The copy is a store: to restore it, open it. DST must be empty or not exist. Every batch is
+    checked, and on damage the command exits with 1 and leaves no copy.
+
+    \b
+    Example:
+      pylog backup data /backups/monday
+    """
+    with (
+        pylog.open(src, readonly=True, mmap=False) as store,
+        output.progress("Copying", rescue.log_bytes(src)) as advance,
+    ):
+        copied = backup(store._storage, dst, advance)
+    if as_json:
+        output.print_json(copied._asdict())
+    else:
+        partitions = output.count(copied.partitions, "partition")
+        output.line(f"Copied {output.size(copied.size_bytes)} in {partitions} to {dst}.")

@@ -1,0 +1,112 @@
+"""What verify, salvage and backup share: the progress bar's total, and printing a report."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import textwrap
+from contextlib import suppress
+from glob import escape, glob
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from pylog._cli import output, status
+
+if TYPE_CHECKING:
+    from pylog._inspect.report import Report
+    from pylog._values import Damage
+
+# Of harmless findings with one reason. JSON has them all.
+_MOST_ALIKE = 3
+
+
+def log_bytes(path: str) -> int | None:
+    """Roughly how much there is to read, if a terminal will show it."""
+    if not sys.stderr.isatty():
+        return None
+    total = 0
+    root = escape(path)
+    for name in [path] if os.path.isfile(path) else glob(f"{root}/*.log") + glob(f"{root}/*/*.log"):
+        with suppress(OSError):
+            total += os.path.getsize(name)
+    return total or None
+
+
+def _jsonable(report: Report, finding: Damage) -> dict[str, Any]:
+    offsets = finding.offsets
+    return {
+        "path": finding.path,
+        "byte": finding.byte,
+        "topic": finding.topic,
+        "partition": finding.partition,
+        "offsets": {"start": offsets.start, "stop": offsets.stop} if offsets else None,
+        "reason": finding.reason,
+        "advice": report.advice(finding),
+    }
+
+
+def _indented(text: str) -> None:
+    """Wrapped only on a terminal, so that a pipe gets whole lines."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    for line in textwrap.wrap(output.escape(text), width - 4, break_on_hyphens=False):
+        output.line(f"    {line}")
+
+
+def _print_findings(report: Report, label: str, findings: list[Damage], *, advise: bool) -> None:
+    """Neighbours with the same advice share it."""
+    for advice, group in groupby(findings, report.advice):
+        for finding in group:
+            output.line(f"{label}: {finding.path} at byte {finding.byte}")
+            offsets = finding.offsets
+            span = "" if not offsets else f" (offset {offsets.start})"
+            if offsets and offsets.stop - offsets.start > 1:
+                span = f" (offsets {offsets.start}-{offsets.stop - 1})"
+            _indented(finding.reason + span)
+        if advise:
+            _indented(f"What to do: {advice}.")
+
+
+def _print_harmless(report: Report) -> None:
+    alike: dict[str, list[Damage]] = {}
+    for finding in report.harmless:
+        alike.setdefault(finding.reason, []).append(finding)
+    for findings in alike.values():
+        _print_findings(report, "harmless", findings[:_MOST_ALIKE], advise=True)
+        if (more := len(findings) - _MOST_ALIKE) > 0:
+            _indented(f"The same holds in {output.count(more, 'more place')}; --json lists them.")
+
+
+def _verdict(report: Report) -> str:
+    if report.ok:
+        return "No damage."
+    spans = [finding.offsets for finding in report.damage if finding.offsets]
+    lost = output.count(sum(span.stop - span.start for span in spans), "offset")
+    places = output.count(len(report.damage), "place")
+    return f"Damage in {places}, with {lost} lost." if spans else f"Damage in {places}."
+
+
+def finish(report: Report, *, as_json: bool, dst: str | None = None) -> None:
+    """Print the report of a verify, or of a salvage to `dst`, and exit with its verdict."""
+    with status.ending_with(status.FINE if report.ok else status.DAMAGE):
+        if as_json:
+            output.print_json(
+                {
+                    "ok": report.ok,
+                    "partitions": report.partitions,
+                    "records": report.records,
+                    "size_bytes": report.size_bytes,
+                    "damage": [_jsonable(report, finding) for finding in report.damage],
+                    "harmless": [_jsonable(report, finding) for finding in report.harmless],
+                }
+            )
+            return
+        _print_harmless(report)
+        _print_findings(report, "DAMAGE", report.damage, advise=dst is None)
+        if report.harmless or report.damage:
+            output.line()
+        records = output.count(report.records, "intact record")
+        partitions = output.count(report.partitions, "partition")
+        amount = f"{records} ({output.size(report.size_bytes)}) in {partitions}"
+        output.line(f"Found {amount}." if dst is None else f"Copied {amount} to {dst}.")
+        output.line(_verdict(report))

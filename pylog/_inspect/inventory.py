@@ -1,0 +1,206 @@
+"""Check a store's own files, and work out which partitions it has even if those are damaged."""
+
+from __future__ import annotations
+
+import base64
+import copy
+import errno
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pylog._errors import CorruptLog, Unsupported
+from pylog._inspect.report import Findings, about_file
+from pylog._native.directory import Directory, ignoring
+from pylog._native.journal import JOURNAL_FILE
+from pylog._native.partitions import read_state
+from pylog._settings import GIB, MOST_PARTITIONS, is_internal
+from pylog._storage import catalog, directories, identity, names, offline, tables
+from pylog._storage.broker.layout import parse_partition_name
+from pylog._storage.documents import UNFINISHED_REASON, damaged, read_document
+from pylog._storage.identity import CATALOG_FILE, STORE_FILE
+from pylog._storage.partition import Partition
+from pylog._values import Damage
+
+_STORE_ADVICE = "run pylog salvage: this file holds nothing that it needs"
+_CATALOG_ADVICE = (
+    "restore a backup; or run pylog salvage, which keeps every record, and then set the topics' "
+    "settings again"
+)
+JOURNAL_ADVICE = (
+    "restore a backup, or run pylog salvage; if the store was not closed, its last transactions "
+    "may be copied in part"
+)
+
+
+class Scope(NamedTuple):
+    """What a path names: a whole store, one of its partitions, or one segment of that."""
+
+    root: Path
+    topic: str | None = None
+    partition: int | None = None
+    base_offset: int | None = None
+
+
+def _is_store(root: Path, partitions: str = "*") -> bool:
+    if any(os.path.lexists(root / name) for name in (STORE_FILE, CATALOG_FILE, JOURNAL_FILE)):
+        return True
+    has_state = any(root.glob(f"{partitions}/{names.STATE_FILE}"))
+    return has_state and not (root / "meta.properties").exists()
+
+
+def find_scope(target: Path) -> Scope | None:
+    """None unless pylog wrote it, and the partition's directory still has its name."""
+    if target.is_dir() and _is_store(target):
+        return Scope(target)
+    directory, base_offset = target, None
+    if not target.is_dir():
+        segment = names.parse_segment_name(target.name)
+        if segment is None or segment.suffix != names.LOG:
+            return None
+        directory, base_offset = target.parent, segment.base_offset
+    parsed = parse_partition_name(directory.name)
+    if parsed is None or parsed.state or parsed.partition >= MOST_PARTITIONS:
+        return None
+    if not _is_store(directory.parent, directory.name):
+        return None
+    return Scope(directory.parent, parsed.topic, parsed.partition, base_offset)
+
+
+def read_catalog(directory: Directory) -> catalog.Catalog:
+    if (document := read_document(directory, CATALOG_FILE)) is None:
+        raise damaged(CATALOG_FILE, "the file is missing")
+    try:
+        return catalog.parse(document)
+    except (AttributeError, KeyError, TypeError, ValueError, Unsupported) as error:
+        raise damaged(CATALOG_FILE, f"malformed ({error})") from None
+
+
+class Inventory:
+    """Believe it only while it `is_current`."""
+
+    def __init__(self, directory: Directory, scope: Scope) -> None:
+        self._directory, self._scope = directory, scope
+        self.findings = Findings()
+        # What concerns the whole store is no finding about one partition.
+        whole = self.findings if scope.topic is None else Findings()
+        self.store = self._check_store_file(whole)
+        self._stored: dict[str, Any] | None = None
+        try:
+            self._stored = read_catalog(directory).document
+        except CorruptLog as error:
+            whole.damage(error.damage, _CATALOG_ADVICE)
+        self._check_journal(whole)
+        document = copy.deepcopy(self._stored) or {"topics": {}, "defaults": {}, "deleting": {}}
+        self._present = self._list_partitions()
+        self._adopt_strays(document)
+        if scope.topic is not None:
+            topics = document["topics"].items()
+            document["topics"] = {name: stored for name, stored in topics if name == scope.topic}
+        self.catalog = catalog.parse(document)
+
+    def is_current(self) -> bool:
+        with suppress(CorruptLog):
+            return read_catalog(self._directory).document == self._stored
+        return self._stored is None
+
+    def has_topic(self, name: str) -> bool:
+        """Whether it has not been deleted since."""
+        with suppress(CorruptLog):
+            entry = read_catalog(self._directory).topics.get(name)
+            is_same = entry is not None and entry.id == self.catalog.topics[name].id
+            return is_same or not self._is_listed(name)
+        return True
+
+    def _is_listed(self, name: str) -> bool:
+        return self._stored is not None and name in self._stored["topics"]
+
+    def places(self) -> list[tuple[str, int]]:
+        """Of the partitions in scope."""
+        entries = sorted(self.catalog.topics.items())
+        every = ((name, index) for name, entry in entries for index in range(entry.partitions))
+        return [place for place in every if self._scope.partition in (None, place[1])]
+
+    def open(self, topic: str, index: int, findings: Findings) -> Partition | None:
+        entry, path = self.catalog.topics[topic], names.partition_directory(topic, index)
+        if (topic, index) not in self._present:
+            reason = "the partition's directory is missing"
+            findings.damage(Damage(path, 0, topic, index, None, reason))
+            return None
+        if (found_id := self._topic_id(path)) not in (None, entry.id):
+            if self._is_listed(topic):
+                reason = f"it belongs to the topic with id {found_id}, not {entry.id}"
+                findings.damage(Damage(f"{path}/{names.STATE_FILE}", 0, topic, index, None, reason))
+            entry = replace(entry, id=found_id or entry.id)
+        return Partition(self._directory, entry, index, mmap=False)
+
+    def _check_store_file(self, findings: Findings) -> dict[str, Any] | None:
+        directory = self._directory
+        try:
+            if identity.check(directory):
+                return read_document(directory, STORE_FILE)
+            findings.damage(about_file(STORE_FILE, "the file is missing"), _STORE_ADVICE)
+        except CorruptLog as error:
+            is_unfinished = error.damage.reason == UNFINISHED_REASON
+            advice = "delete this copy, and make another" if is_unfinished else _STORE_ADVICE
+            findings.damage(error.damage, advice)
+        return None
+
+    def _check_journal(self, findings: Findings) -> None:
+        if (file := self._directory.open_if_present(JOURNAL_FILE)) is None:
+            findings.damage(about_file(JOURNAL_FILE, "the file is missing"), JOURNAL_ADVICE)
+            return
+        with file:
+            if (damage := offline.read_journal(file)[1]) is not None:
+                findings.damage(damage, JOURNAL_ADVICE)
+
+    def _list_partitions(self) -> set[tuple[str, int]]:
+        parsed = {name: parse_partition_name(name) for name in self._directory.list()}
+        return {
+            (place.topic, place.partition)
+            for name, place in parsed.items()
+            if place and not place.state and place.partition < MOST_PARTITIONS
+            if os.path.isdir(os.path.join(self._directory.path, name))
+        }
+
+    def _topic_id(self, path: str) -> str | None:
+        with suppress(CorruptLog):
+            return base64.urlsafe_b64encode(read_state(self._directory, path)[0]).decode()[:22]
+        return None
+
+    def _adopt_strays(self, document: dict[str, Any]) -> None:
+        """Add to the catalog the partitions that it does not name."""
+        topics, guessed = document["topics"], set()
+        for topic, index in sorted(self._present):
+            if topic in document["deleting"] or index < topics.get(topic, {}).get("partitions", 0):
+                continue
+            if self._scope.topic is not None and self._scope[1:3] != (topic, index):
+                continue
+            path = names.partition_directory(topic, index)
+            found_id = self._topic_id(path)
+            if not self._is_worth_keeping(path, found_id):
+                continue
+            if self._stored is not None:
+                finding = Damage(path, 0, topic, index, None, "the catalog does not name this log")
+                advice = "move it away if it does not belong here; pylog salvage would keep it"
+                self.findings.damage(finding, advice)
+            if topic not in topics:
+                config = dict(tables._CONFIG) if is_internal(topic) else {}
+                topics[topic] = {"id": identity.new_id(), "config": config}
+                topics[topic]["largest_message_bytes"] = GIB
+                guessed.add(topic)
+            is_taken = any(stored["id"] == found_id for stored in topics.values())
+            if topic in guessed and found_id is not None and not is_taken:
+                topics[topic]["id"] = found_id
+                guessed.remove(topic)
+            topics[topic]["partitions"] = index + 1
+
+    def _is_worth_keeping(self, path: str, found_id: str | None) -> bool:
+        """A creation that is under way, or was cut short, leaves partitions without records."""
+        if self._stored is None and found_id is not None:
+            return True
+        with ignoring(errno.ENOENT):
+            return directories.holds_records(self._directory, path)
+        return False

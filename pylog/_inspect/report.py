@@ -1,0 +1,83 @@
+"""What verify and salvage found, and what to do about each finding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from pylog._values import Damage
+
+SALVAGE = "restore a backup, or run pylog salvage to copy all that is intact"
+NOTHING = "nothing"
+
+# Past this many, a file's further findings widen its last one, so that memory stays bounded.
+_MOST_FINDINGS = 50_000
+
+
+@dataclass(frozen=True)
+class Report:
+    """The outcome of `pylog.verify` or `pylog.salvage`.
+
+    `harmless` has the findings that lose nothing, such as a torn tail or a missing index. The
+    counts are of what is intact, which is what salvage copies.
+    """
+
+    damage: list[Damage] = field(default_factory=list)
+    harmless: list[Damage] = field(default_factory=list)
+    partitions: int = 0
+    records: int = 0
+    size_bytes: int = 0
+    _advice: dict[Damage, str] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no damage."""
+        return not self.damage
+
+    def advice(self, finding: Damage) -> str:
+        """What to do about one of `damage` or `harmless`."""
+        return self._advice.get(finding, SALVAGE)
+
+
+class Findings:
+    """A report in the making."""
+
+    def __init__(self) -> None:
+        self._damage: list[Damage] = []
+        self._harmless: list[Damage] = []
+        self._advice: dict[Damage, str] = {}
+        self.partitions = self.records = self.size_bytes = 0
+
+    def damage(self, finding: Damage, advice: str = SALVAGE) -> None:
+        self._add(self._damage, finding, advice)
+
+    def harmless(self, finding: Damage, advice: str = NOTHING) -> None:
+        self._add(self._harmless, finding, advice)
+
+    def _add(self, found: list[Damage], finding: Damage, advice: str) -> None:
+        if finding in self._advice:
+            return
+        if len(found) >= _MOST_FINDINGS and found[-1].path == finding.path:
+            del self._advice[first := found.pop()]
+            offsets = first.offsets or finding.offsets
+            if offsets and finding.offsets:
+                offsets = range(offsets.start, finding.offsets.stop)
+            finding = replace(first, offsets=offsets, reason="too many faults to list")
+        found.append(finding)
+        self._advice[finding] = advice
+
+    def absorb(self, other: Findings) -> None:
+        for ours, theirs in (self._damage, other._damage), (self._harmless, other._harmless):
+            for finding in theirs:
+                self._add(ours, finding, other._advice[finding])
+        self.partitions += other.partitions
+        self.records += other.records
+        self.size_bytes += other.size_bytes
+
+    def report(self) -> Report:
+        counts = self.partitions, self.records, self.size_bytes
+        return Report(self._damage, self._harmless, *counts, self._advice)
+
+
+def about_file(path: str, reason: str, byte: int = 0) -> Damage:
+    """A finding that belongs to no partition."""
+    return Damage(path, byte, None, None, None, reason)

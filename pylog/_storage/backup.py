@@ -1,0 +1,137 @@
+"""Copy a store as it was at one moment, while writers and maintenance go on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from pylog._errors import CorruptLog, Error, Unavailable, Unsupported
+from pylog._native.partitions import Progress
+from pylog._native.segments import SEAL_BYTES, Seal
+from pylog._settings import is_internal
+from pylog._storage import copies, identity, names, runs
+from pylog._storage.catalog import Catalog
+from pylog._storage.documents import read_document
+from pylog._storage.partition import Partition
+from pylog._storage.snapshot import Portion, take_snapshot
+from pylog._storage.storage import Storage
+from pylog._storage.view import Selection, View
+from pylog._values import Damage
+
+
+class Copied(NamedTuple):
+    partitions: int
+    size_bytes: int
+
+
+def whole_segments(partitions: Iterable[Partition]) -> list[Portion]:
+    """One snapshot, with the internal topics first.
+
+    Their ends are then noted before the others, so no commit in it is ahead of the log it names.
+    """
+    ordered = sorted(partitions, key=lambda partition: not is_internal(partition.topic))
+    if not ordered:
+        return []
+    return take_snapshot(ordered, lambda _, view: Selection(view.shelf.bases[0], view.end))
+
+
+def stored_seal(partition: Partition, view: View, base_offset: int) -> Seal | None:
+    """What the segment's seal says, or the view if it is the active one. Rebuilds nothing."""
+    if base_offset == view.extent.active.base_offset:
+        return Seal(view.extent.active)
+    suffix = names.SEAL + (names.CLEANED if base_offset in view.shelf.layout.swapped else "")
+    path = names.segment_path(partition.path, base_offset, suffix)
+    seal = Seal.decode(partition.home.directory.read(path, SEAL_BYTES + 1))
+    return seal if seal and seal.summary.base_offset == base_offset else None
+
+
+def progress_of(view: View) -> Progress:
+    return Progress(view.start, view.extent.cleaner_offset, view.extent.tombstone_offset)
+
+
+def _snapshot(storage: Storage) -> tuple[Catalog, list[Portion], list[dict[int, Seal | None]]]:
+    """Again if a topic comes or goes meanwhile, since a transaction may span it."""
+    while True:
+        catalog = storage.catalog()
+        try:
+            logs = map(storage.log, catalog.topics)
+            portions = whole_segments(each for log in logs for each in log.partitions())
+            seals = [_seals(portion) for portion in portions]
+        except Error:
+            if storage.catalog().document == catalog.document:
+                raise
+            continue
+        if storage.catalog().document == catalog.document:
+            return catalog, portions, seals
+
+
+def _seals(portion: Portion) -> dict[int, Seal | None]:
+    """Read at once, before maintenance can replace them. One that it has replaced is left out."""
+    view, seals = portion.view, {}
+    sizes = {piece.offset: piece.source.size_bytes for piece in portion.pieces if piece.source}
+    for number, base in enumerate(view.shelf.bases):
+        seal = stored_seal(portion.partition, view, base)
+        if seal and not view.is_active(number):
+            summary = seal.summary
+            ends = view.next_offset(number), sizes.get(base, summary.size_bytes)
+            seal = seal if (summary.next_offset, summary.size_bytes) == ends else None
+        seals[base] = seal
+    return seals
+
+
+def _copy(
+    portion: Portion,
+    seals: dict[int, Seal | None],
+    target: copies.PartitionCopy,
+    on_progress: Callable[[int], object],
+) -> int:
+    partition, view, size_bytes = portion.partition, portion.view, 0
+    for damage in view.damage:
+        raise CorruptLog(damage)
+    for piece in portion.pieces:
+        segment = piece.segment
+        if piece.offset == segment.base_offset:
+            target.begin_segment(piece.offset, seals[piece.offset])
+        source = piece.source or segment.open(growing=False)
+        for found in runs.walk(partition.reader, piece, source):
+            if isinstance(found, runs.Run):
+                target.add(found.batches, found.offsets)
+                size_bytes += len(found.batches)
+                on_progress(len(found.batches))
+            elif found.offsets.stop > view.start:
+                place = segment.path(), found.position, partition.topic, partition.index
+                raise CorruptLog(Damage(*place, found.offsets, found.reason))
+    if view.extent.active.size_bytes == 0:
+        target.begin_segment(view.end)
+    target.skip_to(view.end)
+    target.finish(progress_of(view))
+    return size_bytes
+
+
+def backup(
+    storage: Storage,
+    dst: str | os.PathLike[str],
+    on_progress: Callable[[int], object] = lambda size_bytes: None,
+) -> Copied:
+    """Durable on return. Checks all that it copies, and on damage raises and leaves nothing."""
+    source = storage.directory
+    if (store := read_document(source, identity.STORE_FILE)) is None:
+        raise Unsupported(f"{source.path} is not a pylog store; import it with pylog salvage")
+    copies.check_features(source.path, store)
+    copies.refuse_inside(dst, source.path)
+    with copies.new_store(dst, source.timeout) as copy:
+        catalog, portions, seals = _snapshot(storage)
+        size_bytes = 0
+        for portion, its_seals in zip(portions, seals, strict=True):
+            entry = catalog.topics[portion.partition.topic]
+            target = copy.partition(entry, portion.partition.index)
+            try:
+                size_bytes += _copy(portion, its_seals, target, on_progress)
+            except CorruptLog:
+                # With too many segments to keep open, deleting the topic takes them from under us.
+                if getattr(storage.catalog().topics.get(entry.name), "id", None) != entry.id:
+                    raise Unavailable(f"topic {entry.name!r} was deleted meanwhile") from None
+                raise
+        copy.publish(catalog.document, store)
+    return Copied(len(portions), size_bytes)
