@@ -74,6 +74,8 @@ setup(
                 "-std=c11",
                 "-O3",
                 "-fvisibility=hidden",
+                "-fno-plt",
+                "-fno-wrapv",
                 "-pthread",
                 *os.environ.get("PYLOG_CFLAGS", "").split(),
             ],

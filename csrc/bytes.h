@@ -53,6 +53,8 @@ static inline uint64_t pl_zigzag(int64_t value) {
 }
 
 static inline size_t pl_varint_size(int64_t value) {
+    if (pl_zigzag(value) < 1 << 14)
+        return 1 + (pl_zigzag(value) >= 1 << 7);
     return (size_t)(70 - __builtin_clzll(pl_zigzag(value) | 1)) / 7;
 }
 
@@ -71,7 +73,9 @@ static inline bool pl_get_varint(const uint8_t **at, const uint8_t *end, int64_t
     if (__builtin_expect(next >= end, 0))
         return false;
     uint64_t bits = *next++;
-    if (bits & 0x80) {
+    if (bits & 0x80 && next < end && *next < 0x80) {
+        bits = (bits & 0x7f) | (uint64_t)*next++ << 7;
+    } else if (__builtin_expect(bits & 0x80, 0)) {
         bits &= 0x7f;
         for (unsigned shift = 7;; shift += 7) {
             if (__builtin_expect(next == end || shift > 63, 0))

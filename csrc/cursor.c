@@ -1,7 +1,5 @@
 #include "cursor.h"
 
-enum { CACHE_LINE_BYTES = 64, PREFETCH_BYTES = 4096 };
-
 static pl_step stop_at_damage(pl_cursor *cursor, const char *reason) {
     cursor->damage = reason;
     return PL_STEP_DAMAGE;
@@ -10,7 +8,7 @@ static pl_step stop_at_damage(pl_cursor *cursor, const char *reason) {
 pl_step pl_cursor_reject(pl_cursor *cursor, const char *reason) {
     cursor->position -= (size_t)cursor->batch.size_bytes;
     cursor->next_offset = cursor->batch.base_offset;
-    cursor->records_left = 0;
+    cursor->walk.records_left = 0;
     return stop_at_damage(cursor, reason);
 }
 
@@ -18,17 +16,6 @@ static const char *check_place(const pl_cursor *cursor, const pl_batch *batch) {
     if (!cursor->foreign)
         return pl_batch_check_place(batch, cursor->next_offset);
     return batch->base_offset < cursor->next_offset ? "base offset out of sequence" : NULL;
-}
-
-/* The processor's own prefetcher stops at each page, and is confused by the CRC's three lanes. */
-static void prefetch_after(const pl_cursor *cursor) {
-    if (cursor->next_offset >= cursor->filter.stop_offset)
-        return;
-    size_t ahead = (size_t)pl_min(cursor->batch.size_bytes, PREFETCH_BYTES);
-    if (ahead > cursor->size_bytes - cursor->position)
-        return;
-    for (size_t i = 0; i < ahead; i += CACHE_LINE_BYTES)
-        __builtin_prefetch(cursor->data + cursor->position + i);
 }
 
 pl_step pl_cursor_next_batch(pl_cursor *cursor) {
@@ -55,7 +42,6 @@ pl_step pl_cursor_next_batch(pl_cursor *cursor) {
             cursor->size_bytes - cursor->position >= sizeof(int64_t) &&
             pl_get_i64(cursor->data + cursor->position) == batch->next_offset)
             continue;
-        prefetch_after(cursor);
         if (!pl_batch_crc_matches(data, batch))
             return pl_cursor_reject(cursor, "CRC mismatch");
         if (passed || batch->records == 0 || batch->attributes & PL_CONTROL ||
@@ -72,31 +58,40 @@ pl_step pl_cursor_next_batch(pl_cursor *cursor) {
 
 void pl_cursor_enter(pl_cursor *cursor, const uint8_t *records, size_t size_bytes) {
     const pl_batch *batch = &cursor->batch;
-    cursor->record = records;
-    cursor->records_end = records + size_bytes;
-    cursor->records_left = batch->records;
-    cursor->last_delta = -1;
+    const pl_filter *filter = &cursor->filter;
+    pl_walk *walk = &cursor->walk;
+    *walk = (pl_walk){
+        .next = records,
+        .end = records + size_bytes,
+        .last_delta = -1,
+        .records_left = batch->records,
+        .is_plain = !(batch->attributes & PL_LOG_APPEND_TIME) && !filter->has_key &&
+                    filter->start_offset <= batch->base_offset &&
+                    batch->next_offset <= filter->stop_offset &&
+                    filter->start_timestamp == INT64_MIN && filter->last_timestamp == INT64_MAX,
+    };
     if (batch->records != batch->next_offset - batch->base_offset)
         return;
     /* Every offset is there, so the records before the first wanted one need no decoding. */
     pl_span skipped;
-    for (int64_t offset = batch->base_offset; offset < cursor->filter.start_offset; offset++) {
-        const uint8_t *next = cursor->record;
-        if (!pl_get_span(&next, cursor->records_end, &skipped))
+    for (int64_t offset = batch->base_offset; offset < filter->start_offset; offset++) {
+        const uint8_t *next = walk->next;
+        if (!pl_get_span(&next, walk->end, &skipped))
             return;
-        cursor->record = next;
-        cursor->records_left--;
+        walk->next = next;
+        walk->records_left--;
     }
 }
 
-pl_step pl_cursor_fill(pl_cursor *cursor, const uint8_t *origin, bool one_batch,
-                       int64_t *restrict columns, size_t capacity, size_t *rows) {
+/* Works on a copy of the cursor, which no store to a column can alias, so it stays in registers. */
+static pl_step fill_from_batch(pl_cursor *cursor, const uint8_t *origin, int64_t *restrict columns,
+                               size_t capacity, size_t *rows) {
     pl_step step = PL_STEP_RECORD;
+    pl_walk walk = cursor->walk;
     size_t row = *rows;
     for (pl_record record; row < capacity; row++) {
-        step =
-            one_batch ? pl_cursor_next_in_batch(cursor, &record) : pl_cursor_next(cursor, &record);
-        if (step != PL_STEP_RECORD)
+        if ((step = pl_walk_next(&walk, &cursor->batch, &cursor->filter, &record)) !=
+            PL_STEP_RECORD)
             break;
         columns[PL_COLUMN_OFFSETS * capacity + row] = record.offset;
         columns[PL_COLUMN_TIMESTAMPS * capacity + row] = record.timestamp;
@@ -107,5 +102,16 @@ pl_step pl_cursor_fill(pl_cursor *cursor, const uint8_t *origin, bool one_batch,
         columns[PL_COLUMN_HEADER_LENGTHS * capacity + row] = record.headers.length;
     }
     *rows = row;
-    return step;
+    cursor->walk = walk;
+    return step == PL_STEP_DAMAGE ? pl_cursor_reject(cursor, PL_MALFORMED_RECORD) : step;
+}
+
+pl_step pl_cursor_fill(pl_cursor *cursor, const uint8_t *origin, bool one_batch, int64_t *columns,
+                       size_t capacity, size_t *rows) {
+    for (;;) {
+        pl_step step = fill_from_batch(cursor, origin, columns, capacity, rows);
+        if (step != PL_STEP_END || one_batch ||
+            (step = pl_cursor_next_batch(cursor)) != PL_STEP_RECORD)
+            return step;
+    }
 }

@@ -29,6 +29,14 @@ typedef enum {
     PL_STEP_DAMAGE, /* At `position`, for the reason in `damage`. */
 } pl_step;
 
+/* How far the records of one batch have been read. */
+typedef struct {
+    const uint8_t *next, *end;
+    int64_t last_delta;
+    int32_t records_left;
+    bool is_plain; /* Every record is wanted, as it stands. */
+} pl_walk;
+
 typedef struct {
     const uint8_t *data;
     size_t size_bytes;
@@ -40,9 +48,7 @@ typedef struct {
     const char *damage;
 
     pl_batch batch; /* The one being delivered. */
-    const uint8_t *record, *records_end;
-    int32_t records_left;
-    int64_t last_delta;
+    pl_walk walk;
 } pl_cursor;
 
 /* Go to the next batch that may hold a wanted record. PL_STEP_RECORD means that it is entered. */
@@ -52,24 +58,33 @@ void pl_cursor_enter(pl_cursor *cursor, const uint8_t *records, size_t size_byte
 /* Blame the current batch, and stay on it. */
 pl_step pl_cursor_reject(pl_cursor *cursor, const char *reason);
 
-/* The next wanted record of the current batch, or PL_STEP_END after its last. */
-static inline pl_step pl_cursor_next_in_batch(pl_cursor *cursor, pl_record *record) {
-    const pl_batch *batch = &cursor->batch;
-    const pl_filter *filter = &cursor->filter;
-    while (cursor->records_left > 0) {
-        if (!pl_get_record(&cursor->record, cursor->records_end, record) ||
-            record->offset <= cursor->last_delta ||
-            record->offset >= batch->next_offset - batch->base_offset ||
-            (--cursor->records_left == 0 && cursor->record != cursor->records_end))
-            return pl_cursor_reject(cursor, "malformed record");
-        cursor->last_delta = record->offset;
+#define PL_MALFORMED_RECORD "malformed record"
+enum { PL_PREFETCH_BYTES = 4608 };
+
+/* The next wanted record of the batch, or PL_STEP_END after its last. */
+static inline pl_step pl_walk_next(pl_walk *walk, const pl_batch *batch, const pl_filter *filter,
+                                   pl_record *record) {
+    while (walk->records_left > 0) {
+        /* Fetch the next batch while decoding this one, so that its CRC does not wait for memory.
+         */
+        __builtin_prefetch((const void *)((uintptr_t)walk->next + PL_PREFETCH_BYTES));
+        __builtin_prefetch((const void *)((uintptr_t)walk->next + PL_PREFETCH_BYTES + 64));
+        if (__builtin_expect(!pl_get_record(&walk->next, walk->end, record) ||
+                                 record->offset <= walk->last_delta ||
+                                 record->offset >= batch->next_offset - batch->base_offset ||
+                                 (--walk->records_left == 0 && walk->next != walk->end),
+                             0))
+            return PL_STEP_DAMAGE;
+        walk->last_delta = record->offset;
         record->offset += batch->base_offset;
         record->timestamp =
-            batch->attributes & PL_LOG_APPEND_TIME
-                ? batch->max_timestamp
-                : (int64_t)((uint64_t)batch->base_timestamp + (uint64_t)record->timestamp);
+            (int64_t)((uint64_t)batch->base_timestamp + (uint64_t)record->timestamp);
+        if (__builtin_expect(walk->is_plain, 1))
+            return PL_STEP_RECORD;
+        if (batch->attributes & PL_LOG_APPEND_TIME)
+            record->timestamp = batch->max_timestamp;
         if (record->offset >= filter->stop_offset)
-            cursor->records_left = 0;
+            walk->records_left = 0;
         else if (record->offset >= filter->start_offset &&
                  record->timestamp >= filter->start_timestamp &&
                  record->timestamp <= filter->last_timestamp &&
@@ -81,7 +96,9 @@ static inline pl_step pl_cursor_next_in_batch(pl_cursor *cursor, pl_record *reco
 
 static inline pl_step pl_cursor_next(pl_cursor *cursor, pl_record *record) {
     for (;;) {
-        pl_step step = pl_cursor_next_in_batch(cursor, record);
+        pl_step step = pl_walk_next(&cursor->walk, &cursor->batch, &cursor->filter, record);
+        if (step == PL_STEP_DAMAGE)
+            return pl_cursor_reject(cursor, PL_MALFORMED_RECORD);
         if (step != PL_STEP_END || (step = pl_cursor_next_batch(cursor)) != PL_STEP_RECORD)
             return step;
     }

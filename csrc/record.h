@@ -54,11 +54,22 @@ static inline bool pl_get_header(const uint8_t **at, const uint8_t *end, pl_span
     return pl_get_span(at, end, name) && name->length >= 0 && pl_get_span(at, end, value);
 }
 
+static inline bool pl_headers_fit(const uint8_t *at, const uint8_t *end) {
+    int64_t count;
+    if (!pl_get_varint(&at, end, &count) || count < 0)
+        return false;
+    for (pl_span name, value; count > 0; count--)
+        if (!pl_get_header(&at, end, &name, &value))
+            return false;
+    return at == end;
+}
+
 /* Decode the record at `*at` and step past it. Its offset and timestamp are left as deltas.
  * False unless every size and count fits exactly. */
-static inline bool pl_get_record(const uint8_t **at, const uint8_t *end, pl_record *record) {
+__attribute__((always_inline)) static inline bool
+pl_get_record(const uint8_t **at, const uint8_t *end, pl_record *record) {
     const uint8_t *next = *at;
-    int64_t size_bytes, headers;
+    int64_t size_bytes;
     if (!pl_get_varint(&next, end, &size_bytes) || size_bytes < 1 || size_bytes > end - next)
         return false;
     end = next + size_bytes;
@@ -68,13 +79,7 @@ static inline bool pl_get_record(const uint8_t **at, const uint8_t *end, pl_reco
         !pl_get_varint(&next, end, &record->offset) || !pl_get_span(&next, end, &record->key) ||
         !pl_get_span(&next, end, &record->value))
         return false;
-    record->headers = (pl_span){next, end - next};
-    if (!pl_get_varint(&next, end, &headers) || headers < 0)
-        return false;
-    if (headers == 0)
-        record->headers.length = 0;
-    for (pl_span name, value; headers > 0; headers--)
-        if (!pl_get_header(&next, end, &name, &value))
-            return false;
-    return next == end;
+    bool has_none = end - next == 1 && *next == 0;
+    record->headers = (pl_span){next, has_none ? 0 : end - next};
+    return has_none || pl_headers_fit(next, end);
 }

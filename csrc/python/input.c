@@ -32,16 +32,8 @@ static bool make_contiguous(Py_buffer *view) {
     return copied;
 }
 
-bool py_read_bytes(PyObject *object, const char *role, int64_t limit_bytes, pl_span *span,
-                   Py_buffer *view) {
-    if (PyBytes_Check(object)) {
-        *span = (pl_span){(const uint8_t *)PyBytes_AS_STRING(object), PyBytes_GET_SIZE(object)};
-        return true;
-    }
-    if (object == Py_None) {
-        *span = (pl_span){NULL, -1};
-        return true;
-    }
+bool py_read_buffer(PyObject *object, const char *role, int64_t limit_bytes, pl_span *span,
+                    Py_buffer *view) {
     if (PyUnicode_Check(object)) {
         Py_ssize_t length = 0;
         if (!py_check_size(PyUnicode_GET_LENGTH(object), limit_bytes))
@@ -149,13 +141,4 @@ bool py_read_timestamp(PyObject *timestamp, int64_t *milliseconds) {
         *milliseconds = PyLong_AsLongLong(number);
     Py_XDECREF(number);
     return !PyErr_Occurred();
-}
-
-void py_input_release(py_input *input) {
-    if (input->key_view.obj)
-        PyBuffer_Release(&input->key_view);
-    if (input->value_view.obj)
-        PyBuffer_Release(&input->value_view);
-    if (input->headers.data)
-        pl_buffer_free(&input->headers);
 }

@@ -62,12 +62,31 @@ static inline void py_input_init(py_input *input) {
 }
 
 /* `span` is valid until `view` is released. Each of these may run Python code. */
-bool py_read_bytes(PyObject *object, const char *role, int64_t limit_bytes, pl_span *span,
-                   Py_buffer *view);
+bool py_read_buffer(PyObject *object, const char *role, int64_t limit_bytes, pl_span *span,
+                    Py_buffer *view);
 bool py_read_headers(PyObject *headers, int64_t limit_bytes, py_input *input);
 bool py_read_timestamp(PyObject *timestamp, int64_t *milliseconds);
 bool py_check_size(int64_t size_bytes, int64_t limit_bytes);
-void py_input_release(py_input *input);
+
+static inline bool py_read_bytes(PyObject *object, const char *role, int64_t limit_bytes,
+                                 pl_span *span, Py_buffer *view) {
+    if (PyBytes_Check(object))
+        *span = (pl_span){(const uint8_t *)PyBytes_AS_STRING(object), PyBytes_GET_SIZE(object)};
+    else if (object == Py_None)
+        *span = (pl_span){NULL, -1};
+    else
+        return py_read_buffer(object, role, limit_bytes, span, view);
+    return true;
+}
+
+static inline void py_input_release(py_input *input) {
+    if (input->key_view.obj)
+        PyBuffer_Release(&input->key_view);
+    if (input->value_view.obj)
+        PyBuffer_Release(&input->value_view);
+    if (input->headers.data)
+        pl_buffer_free(&input->headers);
+}
 
 /* route.c: a topic as appends see it, fixed for one version of the catalog. */
 typedef struct {
@@ -95,9 +114,21 @@ extern PyTypeObject py_route_type;
 
 pl_partition *py_route_partition(py_route *route, int32_t index);
 
+int32_t py_route_choose(py_route *route, pl_span key, PyObject *partition, PyObject *partitioner);
+
 /* Check the record against the topic's settings, and choose its partition. -1 on failure. */
-int32_t py_route_place(py_route *route, const pl_record *record, PyObject *partition,
-                       PyObject *partitioner);
+static inline int32_t py_route_place(py_route *route, const pl_record *record, PyObject *partition,
+                                     PyObject *partitioner) {
+    int64_t size_bytes =
+        pl_max(record->key.length, 0) + pl_max(record->value.length, 0) + record->headers.length;
+    if (size_bytes > route->max_message_bytes &&
+        !py_check_size(size_bytes, route->max_message_bytes))
+        return -1;
+    if (route->partition_count == 1 && partition == Py_None && partitioner == Py_None &&
+        !route->requires_key)
+        return 0;
+    return py_route_choose(route, record->key, partition, partitioner);
+}
 
 /* Read (value, key, headers, timestamp). Release `input` whatever the outcome. */
 bool py_route_read(py_route *route, PyObject *const *fields, py_input *input);

@@ -150,7 +150,7 @@ int py_cursor_drive(PyObject *object, pl_step (*loop)(void *, pl_cursor *), void
 static Py_buffer *fill(py_cursor *self, int64_t *columns, size_t capacity, size_t *rows) {
     pl_cursor *cursor = &self->cursor;
     for (;;) {
-        if (cursor->records_left == 0)
+        if (cursor->walk.records_left == 0)
             PyBuffer_Release(&self->unpacked);
         Py_buffer *origin = self->unpacked.obj ? &self->unpacked : &self->source;
         bool one_batch = origin == &self->unpacked;

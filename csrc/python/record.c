@@ -12,6 +12,16 @@ typedef struct {
     bool tracked;
 } py_record;
 
+/* A scan frees each record just after it makes the next, so their memory is kept for reuse. */
+enum { MOST_SPARES = 1024 };
+static py_record *spares[MOST_SPARES];
+static size_t spare_count;
+
+static PyObject *no_headers(void) {
+    static PyObject *empty;
+    return Py_XNewRef(empty ? empty : (empty = PyTuple_New(0)));
+}
+
 static PyObject *bytes_or_none(pl_span span) {
     if (span.length < 0)
         return Py_NewRef(Py_None);
@@ -51,7 +61,10 @@ PyObject *py_decode_headers(PyObject *Py_UNUSED(module), PyObject *encoded) {
 }
 
 PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *record) {
-    py_record *self = PyObject_GC_New(py_record, &py_record_type);
+    py_record *self =
+        spare_count > 0
+            ? (py_record *)PyObject_Init((PyObject *)spares[--spare_count], &py_record_type)
+            : PyObject_GC_New(py_record, &py_record_type);
     if (!self)
         return NULL;
     self->tracked = false;
@@ -63,7 +76,7 @@ PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *rec
     self->value = self->key ? bytes_or_none(record->value) : NULL;
     self->headers = !self->value             ? NULL
                     : record->headers.length ? decode_headers(record->headers)
-                                             : PyTuple_New(0);
+                                             : no_headers();
     if (!self->headers)
         Py_CLEAR(self);
     return (PyObject *)self;
@@ -71,7 +84,7 @@ PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *rec
 
 static PyObject *as_pairs(PyObject *headers) {
     if (!headers || headers == Py_None)
-        return PyTuple_New(0);
+        return no_headers();
     PyObject *items = PyDict_Check(headers) ? PyDict_Items(headers) : PySequence_List(headers);
     for (Py_ssize_t i = 0; items && i < PyList_GET_SIZE(items); i++) {
         PyObject *pair = PySequence_Tuple(PyList_GET_ITEM(items, i));
@@ -114,7 +127,10 @@ static void release(py_record *self) {
     Py_XDECREF(self->key);
     Py_XDECREF(self->value);
     Py_XDECREF(self->headers);
-    PyObject_GC_Del(self);
+    if (!self->tracked && spare_count < MOST_SPARES)
+        spares[spare_count++] = self;
+    else
+        PyObject_GC_Del(self);
 }
 
 static void record_dealloc(PyObject *object) {

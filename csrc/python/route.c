@@ -114,13 +114,7 @@ static int32_t rotate(py_route *route) {
     return index;
 }
 
-int32_t py_route_place(py_route *route, const pl_record *record, PyObject *partition,
-                       PyObject *partitioner) {
-    pl_span key = record->key;
-    if (!py_check_size(pl_max(key.length, 0) + pl_max(record->value.length, 0) +
-                           record->headers.length,
-                       route->max_message_bytes))
-        return -1;
+int32_t py_route_choose(py_route *route, pl_span key, PyObject *partition, PyObject *partitioner) {
     if (route->requires_key && key.length < 0) {
         PyErr_Format(PyExc_ValueError, "topic %R is compacted, so a record needs a key",
                      route->name);

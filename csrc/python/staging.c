@@ -45,7 +45,7 @@ static void staging_dealloc(PyObject *object) {
     Py_TYPE(object)->tp_free(object);
 }
 
-static pl_builder *builder_for(py_staging *self, int32_t index) {
+static inline pl_builder *builder_for(py_staging *self, int32_t index) {
     if (self->lanes[index])
         return &self->lanes[index]->builder;
     py_lane *lane = self->lanes[index] = PyMem_Malloc(sizeof *lane);
@@ -57,7 +57,7 @@ static pl_builder *builder_for(py_staging *self, int32_t index) {
 }
 
 /* `expected` is how many such records may follow, to spare the lane from growing step by step. */
-static bool encode(py_staging *self, int32_t index, pl_record *record, size_t expected) {
+static inline bool encode(py_staging *self, int32_t index, pl_record *record, size_t expected) {
     pl_builder *builder = builder_for(self, index);
     if (builder) {
         size_t before = builder->output.size_bytes;

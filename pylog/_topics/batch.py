@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-# Small enough for the columns to stay in the processor's cache.
-_ROWS = 8192
+# Few enough for the columns to stay in the processor's cache, and no power of two, which would
+# make them all compete for the same lines of it.
+_ROWS = 10_000
 
 
 class Batch:
