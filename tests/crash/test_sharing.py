@@ -267,3 +267,21 @@ def test_reads_racing_a_trimmer_give_right_records_or_say_out_of_range(children,
                     with suppress(pylog.OffsetOutOfRange):
                         assert each.get(record.offset) == record
     assert (child.exitcode, topic.describe()[0].start) == (0, 580)
+
+
+def test_a_reader_that_is_overtaken_does_not_shorten_anothers_scan(no_background, store):
+    topic = store.create_topic("events", fsync=False)
+    topic.append(b"first")
+    scans, overtaken = [topic.read()], threading.Event()
+
+    def measure_and_be_overtaken(original, fd):
+        size_bytes = original(fd)
+        if os.readlink(f"/proc/self/fd/{fd}").endswith(".log") and not overtaken.is_set():
+            overtaken.set()
+            topic.append(b"second")
+            scans.append(topic.read())
+        return size_bytes
+
+    with file_calls.replaced("size", measure_and_be_overtaken):
+        topic.read()
+    assert [record.value for record in scans[1]] == [b"first", b"second"]
