@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import pylog
-from pylog._native.files import Hold
+from pylog._native import files, status
 from tests.support.stored import numbered, values_of
 
 CALLS = {
@@ -44,15 +44,15 @@ def test_an_interrupt_at_a_random_moment_leaves_the_store_usable(children, path,
 
 def test_a_traceback_kept_by_a_prompt_does_not_keep_a_lock(no_background, path, monkeypatch):
     """A signal that arrives during the system call that locks is raised just after it."""
-    lock = Hold.lock
 
-    def lock_and_be_interrupted(*arguments, **options):
-        lock(*arguments, **options)
-        raise KeyboardInterrupt
+    def lock_and_be_interrupted(function, *arguments, **options):
+        status.call(function, *arguments, **options)
+        if function is files.lib.pl_hold_try:
+            raise KeyboardInterrupt
 
     with pylog.open(path, timeout=1) as store:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
-            patch.setattr(Hold, "lock", lock_and_be_interrupted)
+            patch.setattr(files, "call", lock_and_be_interrupted)
             store.create_topic("events")
         assert store.create_topic("events").append(b"") == (0, 0)
         del kept
