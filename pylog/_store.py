@@ -46,6 +46,13 @@ from pylog._topics.places import Place
 from pylog._topics.topic import Topic, refuse_internal
 
 
+class _Unnamed(int):
+    """A default that can be told from the same number given by the caller."""
+
+
+ONE_UNLESS_IT_EXISTS = _Unnamed(1)
+
+
 def open(
     location: str | os.PathLike[str],
     *,
@@ -102,16 +109,19 @@ class Store(Closing):
         return f"<pylog.Store {self._storage.directory.path!r}>"
 
     def create_topic(
-        self, name: str, *, partitions: int | None = None, exist_ok: bool = False, **config: Any
+        self,
+        name: str,
+        *,
+        partitions: int = ONE_UNLESS_IT_EXISTS,
+        exist_ok: bool = False,
+        **config: Any,
     ) -> Topic:
         """Create a topic, with one partition unless told otherwise.
 
         With `exist_ok`, an existing one will do, provided that it matches all that the call names.
         """
         refuse_internal(check_topic_name(name))
-        count = (
-            1 if partitions is None else check_number("partitions", partitions, 1, MOST_PARTITIONS)
-        )
+        count = check_number("partitions", partitions, 1, MOST_PARTITIONS)
         config, exist_ok = check_config(config), check_flag("exist_ok", exist_ok)
         if lifecycle.create_topic(self._storage, name, count, config):
             return self.topic(name)
@@ -122,7 +132,7 @@ class Store(Closing):
         defaults = self._storage.catalog().document["defaults"]
         asked = resolve(defaults, {**topic._log.entry().own_config, **config}).for_topic()
         wanted = {setting: asked[setting] for setting in config}
-        if partitions is not None:
+        if partitions is not ONE_UNLESS_IT_EXISTS:
             wanted["partitions"] = count
         for setting, value in wanted.items():
             if actual[setting] != value:

@@ -23,6 +23,7 @@ from pylog._settings import (
     resolve,
 )
 from pylog._storage.broker.storage import BrokerStorage
+from pylog._store import ONE_UNLESS_IT_EXISTS
 from pylog._topics.places import Place
 from pylog._topics.topic import refuse_internal
 
@@ -146,7 +147,7 @@ def create(
     """
     config = _parse_settings(settings)
     with pylog.open(directory) as store:
-        existed = name in store.topics()
+        existed, partitions = name in store.topics(), partitions or ONE_UNLESS_IT_EXISTS
         topic = store.create_topic(name, partitions=partitions, exist_ok=exist_ok, **config)
         shape = f"topic {name!r} with {output.count(topic.partitions, 'partition')}"
     output.note(f"Found {shape}." if existed else f"Created {shape}.")

@@ -16,6 +16,7 @@ import pylog
 from pylog import _native
 from pylog._cli import fields, lines, output, spelling, status
 from pylog._settings import MIB, MOST_PARTITIONS, check_topic_name
+from pylog._store import ONE_UNLESS_IT_EXISTS
 from pylog._topics.inputs import stage_many
 
 _BLOCK_BYTES = MIB
@@ -123,6 +124,7 @@ def _load_all(
 
 
 def _find_or_create(store: pylog.Store, name: str, partitions: int | None) -> pylog.Topic:
+    partitions = partitions or ONE_UNLESS_IT_EXISTS
     with suppress(pylog.TopicExists):
         topic = store.create_topic(name, partitions=partitions)
         output.note(f"Created topic {name!r} with {output.count(topic.partitions, 'partition')}.")

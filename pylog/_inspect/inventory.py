@@ -187,7 +187,7 @@ class Inventory:
                 advice = "move it away if it does not belong here; pylog salvage would keep it"
                 self.findings.damage(finding, advice)
             if topic not in topics:
-                config = dict(tables._CONFIG) if is_internal(topic) else {}
+                config = dict(tables.TABLE_CONFIG) if is_internal(topic) else {}
                 topics[topic] = {"id": identity.new_id(), "config": config}
                 topics[topic]["largest_message_bytes"] = GIB
                 guessed.add(topic)

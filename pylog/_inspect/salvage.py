@@ -135,7 +135,7 @@ def _plan_import(opened: paths.Opened, findings: Findings) -> dict[str, Any]:
             finding = about_file(opened.partitions(name)[0].path, f"{name} is left out")
             findings.harmless(finding, "nothing: it means something only to a cluster")
         elif name == OFFSETS_TOPIC:
-            topics[name] = {"id": identity.new_id(), "partitions": 1, "config": tables._CONFIG}
+            topics[name] = {"id": identity.new_id(), "partitions": 1, "config": tables.TABLE_CONFIG}
         elif entry.partitions > MOST_PARTITIONS:
             raise Unsupported(f"topic {name!r} has more than {MOST_PARTITIONS} partitions")
         else:

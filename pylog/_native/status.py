@@ -27,8 +27,10 @@ def make_error(status: int, errno: int, byte: int, raw_path: bytes, reason: str)
         return _errors.StorageError(errno, f"{reason} failed: {os.strerror(errno)}", path)
     if status == lib.PL_CORRUPT:
         topic, _, index = path.partition("/")[0].rpartition("-")
-        partition = int(index) if topic else None
-        return _errors.CorruptLog(Damage(path, byte, topic or None, partition, None, reason))
+        partition = int(index) if topic and index.isdecimal() else None
+        return _errors.CorruptLog(
+            Damage(path, byte, None if partition is None else topic, partition, None, reason)
+        )
     if status == lib.PL_BUSY:
         return _errors.Unavailable(f"timed out waiting for {path}: {reason}")
     if status == lib.PL_FENCED:

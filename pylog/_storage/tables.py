@@ -17,7 +17,7 @@ from pylog._storage.storage import Storage
 from pylog._storage.view import Selection, View
 
 # Small segments keep short what a new process must read before compaction has had its turn.
-_CONFIG = {"cleanup_policy": "compact", "segment_bytes": MIB, "min_cleanable_dirty_ratio": 0.2}
+TABLE_CONFIG = {"cleanup_policy": "compact", "segment_bytes": MIB, "min_cleanable_dirty_ratio": 0.2}
 
 
 class Table:
@@ -37,7 +37,7 @@ class Table:
 
     def log(self) -> TopicLog:
         if (log := self._storage.find_log(self._name)) is None:
-            lifecycle.create_topic(self._storage, self._name, 1, _CONFIG)
+            lifecycle.create_topic(self._storage, self._name, 1, TABLE_CONFIG)
             log = self._storage.log(self._name)
         return log
 

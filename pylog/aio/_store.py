@@ -12,6 +12,7 @@ import pylog
 from pylog._clients.producer import Acks, Partitioner, Serializer
 from pylog._clients.subscription import Assignor, Deserializer, OnDataLoss, Reset
 from pylog._settings import MIB
+from pylog._store import ONE_UNLESS_IT_EXISTS
 from pylog._topics.places import Place
 from pylog.aio._appender import Appender
 from pylog.aio._base import ClosingProxy, Workers
@@ -62,7 +63,12 @@ class Store(ClosingProxy[pylog.Store]):
         return appender
 
     async def create_topic(
-        self, name: str, *, partitions: int | None = None, exist_ok: bool = False, **config: Any
+        self,
+        name: str,
+        *,
+        partitions: int = ONE_UNLESS_IT_EXISTS,
+        exist_ok: bool = False,
+        **config: Any,
     ) -> Topic:
         def create(store: pylog.Store) -> pylog.Topic:
             return store.create_topic(name, partitions=partitions, exist_ok=exist_ok, **config)
