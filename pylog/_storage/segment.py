@@ -21,7 +21,7 @@ from pylog._native.segments import (
     crc32c,
 )
 from pylog._storage import names
-from pylog._storage.sources import CopyingSource, MappedSource, Source
+from pylog._storage.sources import CopyingSource, MappedSource, SharedMapping, Source
 from pylog._times import INT64_MAX
 
 
@@ -42,7 +42,7 @@ class Segment:
         self._seal_suffix = seal_suffix
         self._seal: Seal | None = None
         self._indexes: Indexes | None = None
-        self._mapped: Callable[[], MappedSource | None] = lambda: None
+        self._mapped: Callable[[], SharedMapping | None] = lambda: None
         self.rebuilt: Indexes | None = None
         """Set when a closed segment's derived files were found wanting, to what they should be."""
 
@@ -57,13 +57,11 @@ class Segment:
         if not self.home.mmap:
             return CopyingSource(file)
         with file:
-            size_bytes, source = file.size(), self._mapped()
-            if source is None or source.inode != file.inode() or size_bytes > len(source.data):
-                source = MappedSource(file, growing=growing)
-                self._mapped = weakref.ref(source)
-            else:
-                source.size_bytes = size_bytes
-        return source
+            size_bytes, mapping = file.size(), self._mapped()
+            if mapping is None or mapping.inode != file.inode() or size_bytes > len(mapping.data):
+                mapping = SharedMapping(file, size_bytes, growing=growing)
+                self._mapped = weakref.ref(mapping)
+        return MappedSource(mapping, size_bytes)
 
     def seal(self, next_offset: int) -> Seal:
         """Of a closed segment whose successor starts at `next_offset`."""

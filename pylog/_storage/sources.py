@@ -40,13 +40,19 @@ class MemorySource(Source):
         return self.data[position : min(position + size_bytes, self.size_bytes)]
 
 
-class MappedSource(MemorySource):
-    def __init__(self, file: File, *, growing: bool) -> None:
-        size_bytes = file.size()
-        reach_bytes = 2 * size_bytes + _HEADROOM_BYTES if growing else max(size_bytes, 1)
-        super().__init__(file.map(reach_bytes), size_bytes)
+class SharedMapping:
+    """Readers of one file at the same time use one of these, each with a size of its own."""
+
+    def __init__(self, file: File, size_bytes: int, *, growing: bool) -> None:
+        self.data = file.map(2 * size_bytes + _HEADROOM_BYTES if growing else max(size_bytes, 1))
         self.inode = file.inode()
         _mapped.add(self)
+
+
+class MappedSource(MemorySource):
+    def __init__(self, mapping: SharedMapping, size_bytes: int) -> None:
+        super().__init__(mapping.data, size_bytes)
+        self._mapping = mapping
 
     def grow(self, size_bytes: int) -> bool:
         return size_bytes <= len(self.data) and super().grow(size_bytes)
@@ -62,7 +68,7 @@ class CopyingSource(Source):
         return self._file.read(position, max(min(size_bytes, self.size_bytes - position), 0))
 
 
-_mapped: weakref.WeakSet[Source] = weakref.WeakSet()
+_mapped: weakref.WeakSet[SharedMapping] = weakref.WeakSet()
 _copying: weakref.WeakSet[Source] = weakref.WeakSet()
 
 
