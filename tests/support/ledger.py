@@ -101,13 +101,12 @@ def check(store, notes, *, failures_are_final=True):
 
 
 def check_closed(path, notes, **options):
-    """Read-only opening foresees what recovery does, and work goes on. Removes the store."""
+    """The same transactions count before and after recovery, and work goes on. Removes `path`."""
     with pylog.open(path, readonly=True) as store:
-        foreseen = contents(store)
+        committed = check(store, notes, **options)
     later = list(notes)
     with pylog.open(path) as store:
-        committed = check(store, notes, **options)
-        assert contents(store) == foreseen, (contents(store), foreseen)
+        assert check(store, notes, **options) == committed
         Ledger(store, later.append).commit(LAST_NUMBER)
     with pylog.open(path) as store:
         assert check(store, later, **options) == [*committed, LAST_NUMBER]

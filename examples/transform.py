@@ -1,0 +1,58 @@
+"""Consume, transform and append exactly once, with several workers in one group.
+
+Each order gives one invoice and one shipment, wherever this is killed. It ends once caught up.
+
+    echo '{"id": 1, "quantity": 3, "cents": 250}' | pylog write data orders --partitions 4
+    python examples/transform.py data --workers 3
+    pylog read data invoices
+"""
+
+import argparse
+import json
+import multiprocessing
+from contextlib import suppress
+
+import pylog
+
+
+def work(path: str) -> None:
+    with (
+        pylog.open(path) as store,
+        store.consumer(
+            "orders", group="billing", stop="latest", value_deserializer=json.loads
+        ) as consumer,
+    ):
+        while records := consumer.poll(max_records=20):
+            # Fenced stores nothing, and the records come again, to this worker or another.
+            with suppress(pylog.Fenced), store.transaction() as transaction:
+                for record in records:
+                    order = record.value
+                    invoice = {"order": order["id"], "cents": order["quantity"] * order["cents"]}
+                    shipment = {"order": order["id"], "quantity": order["quantity"]}
+                    transaction.append("invoices", json.dumps(invoice), key=record.key)
+                    transaction.append("shipments", json.dumps(shipment), key=record.key)
+                transaction.commit_offsets(consumer)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Turn orders into invoices and shipments.")
+    parser.add_argument("store")
+    parser.add_argument("--workers", type=int, default=2)
+    arguments = parser.parse_args()
+    with pylog.open(arguments.store, create=False) as store:
+        for name in "invoices", "shipments":
+            store.create_topic(name, exist_ok=True)
+    workers = [
+        multiprocessing.Process(target=work, args=[arguments.store])
+        for _ in range(arguments.workers)
+    ]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    if any(worker.exitcode for worker in workers):
+        raise SystemExit("a worker failed; run this again to finish its share")
+
+
+if __name__ == "__main__":
+    main()
