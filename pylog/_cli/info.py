@@ -12,6 +12,7 @@ from pylog._cli import output, status
 from pylog._inspect.info import Document, describe
 from pylog._inspect.paths import open_path
 
+_KINDS = {"pylog": "pylog store", "kafka": "Kafka data directory", "standalone": "Log files"}
 _BARS, _ASCII_BARS = "·▁▂▃▄▅▆▇█", "_.:-=+*#@"
 
 
@@ -87,9 +88,8 @@ def _remarks(found: Document) -> list[str]:
 def _print(found: Document) -> None:
     topics, groups = found["topics"], found["groups"]
     size = output.size(sum(topic["size_bytes"] for topic in topics))
-    kind = "pylog store" if found["kind"] == "pylog" else "Kafka log files"
     counts = output.count(len(topics), "topic"), output.count(len(groups), "group"), size
-    output.line(f"{kind}: {', '.join(counts)}")
+    output.line(f"{_KINDS[found['kind']]}: {', '.join(counts)}")
     _print_topics(topics)
     _print_groups(groups)
     if remarks := _remarks(found):

@@ -38,7 +38,7 @@ def describe(opened: Opened) -> Document:
     except CorruptLog as error:
         damage.append(error.damage)
     return {
-        "kind": "pylog" if opened.is_store else "kafka",
+        "kind": opened.kind,
         "topics": topics,
         "groups": groups,
         "left_out": [] if opened.topic or opened.is_store else _left_out(opened),

@@ -61,6 +61,10 @@ def take_sample(
     return sample
 
 
+def _holds_data(frame: Frame) -> bool:
+    return frame.records > 0 and not frame.attributes & CONTROL
+
+
 def _coarsened(stretches: Counter[tuple[int, int]]) -> Counter[tuple[int, int]]:
     """So that many small partitions do not add up to much memory."""
     first, last = min(stretches)[0], max(stretches)[0]
@@ -119,9 +123,8 @@ class _Sampler:
                 for found in frames.walk(piece.position, piece.offset):
                     if isinstance(found, Gap):
                         self._note(path, found)
-                    elif found.next_offset > start and found.records:
-                        if not found.attributes & CONTROL:
-                            yield self._points(path, frames, found)
+                    elif found.next_offset > start and _holds_data(found):
+                        yield self._points(path, frames, found)
 
     def _points(self, path: str, frames: Frames, frame: Frame) -> Iterator[tuple[int, int]]:
         try:

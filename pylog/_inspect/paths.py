@@ -49,6 +49,12 @@ class Opened(Closing):
         """False for a broker's files, and for a part of a store that stands alone."""
         return not isinstance(self.storage, BrokerStorage)
 
+    @property
+    def kind(self) -> str:
+        if not isinstance(self.storage, BrokerStorage):
+            return "pylog"
+        return "standalone" if self.storage.catalog_file.given else "kafka"
+
     def topics(self) -> list[str]:
         """Internal ones too."""
         return [self.topic] if self.topic else sorted(self.storage.catalog().topics)

@@ -5,8 +5,10 @@ from itertools import groupby
 import pytest
 
 import pylog
+from pylog._inspect.dump import dump
 from pylog._inspect.paths import open_path
-from tests.support.broker_data import TRIMMED_START, broker_data  # noqa: F401
+from tests.support.broker_data import CODECS, TRIMMED_START, broker_data  # noqa: F401
+from tests.support.command_line import run
 
 
 @pytest.fixture(params=["killed", "stopped"])
@@ -90,3 +92,46 @@ def test_a_deleted_topic_is_read_only_when_its_directory_is_named(broker_data): 
 def test_internal_topics_read_without_damage(opened):
     for name in ("__cluster_metadata", "__transaction_state", "__consumer_offsets"):
         assert list(opened.topic(name).read())
+
+
+def test_info_gives_the_lag_of_the_group_tool_and_every_codec(copy):
+    found = run("info", copy.path, "--json").json()
+    assert copy.lag == {
+        group["name"]: {(p["topic"], p["partition"]): p["lag"] for p in group["partitions"]}
+        for group in found["groups"]
+    }
+    (topic,) = (topic for topic in found["topics"] if topic["name"] == "codecs")
+    assert [partition["codecs"] for partition in topic["partitions"]] == [[c] for c in CODECS]
+
+
+def test_dump_decodes_the_files_beside_the_logs_as_kafkas_tool_does(copy, real_kafka):
+    files = [*copy.path.glob("payments-0/*.txnindex"), *copy.path.glob("payments-0/*.snapshot")]
+    indexes = [*copy.path.glob("padded-0/*.index"), *copy.path.glob("padded-0/*.timeindex")]
+    theirs = real_kafka.dump(*files, *indexes).files
+    assert {file.suffix for file in files} == {".txnindex", ".snapshot"}
+
+    def ours(file, *names):
+        entries = dump(file, records=False, hex=False)
+        return [tuple(e[name] for name in names) for e in entries if names[0] in e]
+
+    for file in files:
+        names = {"producer_id": "producerId", "last_offset": "lastOffset"}
+        if file.suffix == ".txnindex":
+            names |= {"first_offset": "firstOffset", "last_stable_offset": "lastStableOffset"}
+        else:
+            names = {"producer_id": "producerId", "producer_epoch": "producerEpoch"}
+            names |= {"timestamp": "lastTimestamp"}
+        entries = [entry for entry in theirs[file].entries if "producerId" in entry]
+        assert ours(file, *names) == [tuple(int(e[n]) for n in names.values()) for e in entries]
+    index, time_index = indexes
+    assert ours(index, "offset", "position") == theirs[index].offset_index != []
+    assert ours(time_index, "timestamp", "offset") == theirs[time_index].time_index != []
+
+
+def test_dump_decodes_commits_and_groups(copy):
+    entries = dump(copy.path, records=True, hex=False)
+    decoded = [entry["decoded"] for entry in entries if entry.get("decoded")]
+    commits = [each for each in decoded if each["kind"] == "commit"]
+    assert [each["offset"] for each in commits if each["group"] == "relay"] == [10, 20, 30]
+    assert [each["deleted"] for each in commits if each["group"] == "gone"] == [False, True]
+    assert {"kind": "group", "group": "gone", "deleted": True} in decoded

@@ -35,16 +35,16 @@ class BrokerCatalog(CatalogFile):
     """Of the partitions in the directory, or else of just those `given`."""
 
     def __init__(self, directory: Directory, given: Sites | None) -> None:
-        self._directory, self._given = directory, given
+        self._directory, self.given = directory, given
         self._changed_ns = -1
         self.sites: Sites = {}
         self.current()
 
     def current(self) -> Catalog:
         self._directory.check_open()
-        changed_ns = self._changed_ns if self.sites and self._given else self._root_changed_ns()
+        changed_ns = self._changed_ns if self.sites and self.given else self._root_changed_ns()
         if changed_ns != self._changed_ns:
-            self.sites = self._given or self._find_sites()
+            self.sites = self.given or self._find_sites()
             self._cached, self._changed_ns = self._describe(self.sites), changed_ns
         return self._cached
 
@@ -72,7 +72,7 @@ class BrokerCatalog(CatalogFile):
 
     def _describe(self, sites: Sites) -> Catalog:
         """A broker keeps no settings beside its data. Only compaction leaves a trace."""
-        cleaned = () if self._given else self._checkpoint(CLEANER_CHECKPOINT)
+        cleaned = () if self.given else self._checkpoint(CLEANER_CHECKPOINT)
         compacted = {*_COMPACTED_TOPICS, *(topic for topic, _ in cleaned)}
         last = {topic: (index, site) for (topic, index), site in sorted(sites.items())}
         topics = {}
