@@ -28,7 +28,7 @@ _LEFTOVERS = ".deleted", ".swap", names.CLEANED
 
 _RESTORE = "let the broker fetch the partition from a replica, or run pylog salvage"
 _REINDEX = "delete both of the segment's indexes while the broker is down, and it rebuilds them"
-_AT_START = "nothing: the broker sees to it when it starts"
+_AT_START = "nothing, since the broker sees to it when it starts"
 
 
 @dataclass
@@ -168,7 +168,7 @@ class BrokerCheck(Check):
         if fate is Fate.OPEN and not self._has_open:
             self._has_open = True
             reason = f"a transaction is still open from offset {frame.base_offset}"
-            advice = "nothing; salvage leaves out the records of open transactions"
+            advice = "nothing, but know that salvage leaves out open transactions"
             self.findings.harmless(
                 self.finding(self._segment.path(), frame.position, reason), advice
             )

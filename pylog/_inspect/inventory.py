@@ -24,7 +24,7 @@ from pylog._storage.identity import CATALOG_FILE, STORE_FILE
 from pylog._storage.partition import Partition
 from pylog._values import Damage
 
-_STORE_ADVICE = "run pylog salvage: this file holds nothing that it needs"
+_STORE_ADVICE = "run pylog salvage, which needs nothing from this file"
 _CATALOG_ADVICE = (
     "restore a backup; or run pylog salvage, which keeps every record, and then set the topics' "
     "settings again"

@@ -133,7 +133,7 @@ def _plan_import(opened: paths.Opened, findings: Findings) -> dict[str, Any]:
         entry = opened.storage.catalog().topics[name]
         if name in _BROKERS_OWN or (name == OFFSETS_TOPIC and opened.topic is not None):
             finding = about_file(opened.partitions(name)[0].path, f"{name} is left out")
-            findings.harmless(finding, "nothing: it means something only to a cluster")
+            findings.harmless(finding, "nothing, since it means something only to a cluster")
         elif name == OFFSETS_TOPIC:
             topics[name] = {"id": identity.new_id(), "partitions": 1, "config": tables.TABLE_CONFIG}
         elif entry.partitions > MOST_PARTITIONS:

@@ -26,8 +26,8 @@ _STATE_COPIES, _STATE_BYTES = (0, 4096), 512
 _CONDITIONAL_PRODUCER = -2
 _CHUNK_BYTES = 1 << 20
 
-_REBUILT = "nothing: pylog rebuilds it when it is needed"
-_CUT = "nothing: the next writer cuts it off"
+_REBUILT = "nothing, since pylog rebuilds it when it is needed"
+_CUT = "nothing, since the next writer cuts it off"
 _STATE_ADVICE = "restore a backup, or run pylog salvage, which may bring back trimmed records"
 
 
@@ -71,7 +71,7 @@ class StoreCheck(Check):
                     4, sys.byteorder
                 ):
                     finding = self.finding(path, position, "one of its two copies is damaged")
-                    self.findings.harmless(finding, "nothing: the next save mends it")
+                    self.findings.harmless(finding, "nothing, since the next save mends it")
         for name in sorted(view.shelf.layout.files):
             if name.suffix.endswith(".torn"):
                 path = names.segment_path(self.partition.path, *name)
@@ -100,7 +100,7 @@ class StoreCheck(Check):
             finding = self.finding(
                 segment.path(), view.extent.active.size_bytes - len(view.patch), reason, offsets
             )
-            self.findings.harmless(finding, "keep the journal: the next writer puts them back")
+            self.findings.harmless(finding, "keep the journal, from which the next writer puts them back")
         elif self.sink is not None:
             self.sink.begin_segment(piece.offset, seal)
 
@@ -174,7 +174,7 @@ class StoreCheck(Check):
             self.findings.harmless(finding, _REBUILT)
         elif (seal.summary[:4], seal.summary.max_timestamp) != (summary[:4], summary.max_timestamp):
             finding = self.finding(segment.path(names.SEAL), 0, "the seal is that of another log")
-            self.findings.damage(finding, "delete it while the store is closed: pylog rebuilds it")
+            self.findings.damage(finding, "delete it while the store is closed, and pylog rebuilds it")
 
     def _check_indexes(self, piece: Piece, summaries: list[Summary]) -> None:
         """Against the log's own; or the writer's, who may have had another interval."""
