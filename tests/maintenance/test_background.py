@@ -155,10 +155,13 @@ def test_a_store_that_is_only_opened_briefly_stays_compact(
 ):
     monkeypatch.setattr(keeper, "_CLOSING_BUDGET", budget)
     sizes = []
-    for _ in range(20):
+    for visit in range(12):
         with pylog.open(path) as store:
-            topic = store.create_topic("t", **COMPACTED, partitions=3, exist_ok=True)
-            write_updates(topic, 100, keys=30)
+            topic = store.create_topic("t", **COMPACTED, partitions=2, exist_ok=True)
+            # Something survives in every segment, so no single swap deals with many.
+            for number in range(12):
+                keys = f"{visit}-{number}", "hot"
+                topic.append_many([b"", b"x" * 900], keys=keys, partition=number % 2)
         sizes.append(sum(bytes_in_logs(directory) for directory in path.glob("t-*")))
     assert max(sizes) < 40 * KIB  # A visit writes 12 KiB.
 

@@ -10,17 +10,19 @@ from contextlib import ExitStack, suppress
 import pytest
 
 import pylog
+from pylog._maintenance import files
 from tests.support import file_calls
 from tests.support.maintenance import COMPACTED, as_table, rows, segment_logs, stray_files
 from tests.support.processes import die
 
-pytestmark = pytest.mark.usefixtures("no_fsync")
+# The size of a batch with a tombstone depends on the time, so the clock stands still.
+pytestmark = pytest.mark.usefixtures("no_fsync", "clock")
 
 # A kill before a read leaves what a kill before the next of these does.
 WITH_EFFECT = ("open", *file_calls.CHANGING)
 
 # A letter is a value for that key, a capital its tombstone. Four records fill a segment.
-HISTORY = "abcd aaee bfCg aeDh hhhG dF".replace(" ", "")
+HISTORY = "abcd aaee bfCg aeDh hG".replace(" ", "")
 
 
 def build_table(store):
@@ -56,7 +58,6 @@ class Trial:
         assert info.end == len(self.before)
         assert records == [self.before[record.offset] for record in records]
         assert records == [topic.get(record.offset) for record in records]
-        self.states.add(len(records))
         if not self.compacts:
             assert records == self.before[info.start :]
             return
@@ -65,6 +66,22 @@ class Trial:
         told_below = topic._log.partition(0).view().extent.tombstone_offset
         for last in {record.key: record for record in self.before}.values():
             assert last in records or last.offset < told_below
+
+    def note_state(self, topic):
+        self.states.add((len(list(topic.read())), topic.describe()[0].size_bytes))
+
+    def states_between_swaps(self, monkeypatch):
+        """Those that readers see when nothing goes wrong."""
+        self.reset()
+        self.states, swap = set(), files.swap
+        with pylog.open(self.path) as store:
+            self.note_state(topic := store.topic("t"))
+            monkeypatch.setattr(
+                files, "swap", lambda *given: (swap(*given), self.note_state(topic))
+            )
+            topic.maintain()
+        assert len(self.states) >= 4
+        return self.states
 
     def check_and_finish(self, topic):
         self.check(topic)
@@ -102,7 +119,7 @@ def nth(number, counts=has_effect):
 @pytest.mark.parametrize("with_survivor", [False, True])
 @pytest.mark.parametrize("build", [build_table, build_expired])
 def test_a_kill_at_any_file_operation_loses_no_key_and_brings_none_back(
-    no_background, tmp_path, children, build, with_survivor
+    no_background, tmp_path, children, monkeypatch, build, with_survivor
 ):
     trial = Trial(build, tmp_path)
     for number in itertools.count():
@@ -114,6 +131,7 @@ def test_a_kill_at_any_file_operation_loses_no_key_and_brings_none_back(
             status = children.run(maintain_until, trial.path, nth(number))
             with pylog.open(trial.path, readonly=True) as reader:
                 trial.check(reader.topic("t"))
+                trial.note_state(reader.topic("t"))
             if not with_survivor:
                 store = stack.enter_context(pylog.open(trial.path))
             trial.check_and_finish(store.topic("t"))
@@ -121,7 +139,8 @@ def test_a_kill_at_any_file_operation_loses_no_key_and_brings_none_back(
             break
         assert status == -signal.SIGKILL
     assert number > 20
-    assert len(trial.states) >= (5 if trial.compacts else 2)
+    if trial.compacts:
+        assert trial.states == trial.states_between_swaps(monkeypatch)
 
 
 @pytest.mark.parametrize("first_kill", ["before", "after"])
