@@ -17,6 +17,7 @@ from pylog._values import Damage
 OnProgress = Callable[[int], object]
 
 _WINDOW_BYTES = 1 << 20
+_PEEK_BYTES, _STRIDE_BYTES, _AHEAD_BYTES = 4 << 10, 32 << 10, 256 << 10
 
 
 class Sink(Protocol):
@@ -53,14 +54,30 @@ def is_zeros(source: Source, position: int, end: int) -> bool:
 
 
 class ForgivingSource(Source):
-    """Gives zeros for the pages that the disk cannot read, which then show as damage."""
+    """Gives zeros for the pages that the disk cannot read, which then show as damage.
+
+    It also reads ahead of a walk from header to header.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self.size_bytes = source.size_bytes
         self._bad_pages: set[int] = set()
+        self._ahead, self._ahead_at, self._last_peek = memoryview(b""), 0, 0
 
     def read(self, position: int, size_bytes: int) -> memoryview:
+        if size_bytes > _PEEK_BYTES:
+            return self._read(position, size_bytes)
+        at, step = position - self._ahead_at, position - self._last_peek
+        self._last_peek = position
+        if at + size_bytes > len(self._ahead):
+            # Only ever forwards, so that scattered reads cannot multiply the work.
+            if at < 0 or not 0 < step <= _STRIDE_BYTES:
+                return self._read(position, size_bytes)
+            self._ahead, self._ahead_at, at = self._read(position, _AHEAD_BYTES), position, 0
+        return self._ahead[at : at + size_bytes] if at >= 0 else self._read(position, size_bytes)
+
+    def _read(self, position: int, size_bytes: int) -> memoryview:
         with ignoring(errno.EIO):
             return self._source.read(position, size_bytes)
         data = bytearray(max(min(size_bytes, self.size_bytes - position), 0))

@@ -10,11 +10,21 @@ from dataclasses import replace
 from pylog._errors import CorruptLog
 from pylog._inspect.checking import Check, ForgivingSource, is_zeros
 from pylog._inspect.inventory import JOURNAL_ADVICE, Scope
+from pylog._inspect.report import about_file
 from pylog._native.directory import ignoring
 from pylog._native.files import File
 from pylog._native.journal import JOURNAL_FILE
 from pylog._native.partitions import read_state
-from pylog._native.segments import OFFSET_ENTRY, TIME_ENTRY, Indexes, Seal, Summary, crc32c
+from pylog._native.segments import (
+    BATCH_HEADER_BYTES,
+    OFFSET_ENTRY,
+    TIME_ENTRY,
+    Indexes,
+    Seal,
+    Summary,
+    crc32c,
+    parse_header,
+)
 from pylog._storage import names, offline, runs
 from pylog._storage.backup import stored_seal
 from pylog._storage.snapshot import Portion
@@ -46,7 +56,7 @@ class StoreCheck(Check):
             if view.extent.active.size_bytes == 0:
                 self._check_empty_active()
             if not view.extent.live:
-                self._check_tail()
+                self._check_tail(scope)
         self.findings.partitions += 1
 
     def _check_state(self, scope: Scope) -> None:
@@ -100,7 +110,9 @@ class StoreCheck(Check):
             finding = self.finding(
                 segment.path(), view.extent.active.size_bytes - len(view.patch), reason, offsets
             )
-            self.findings.harmless(finding, "keep the journal, from which the next writer puts them back")
+            self.findings.harmless(
+                finding, "keep the journal, from which the next writer puts them back"
+            )
         elif self.sink is not None:
             self.sink.begin_segment(piece.offset, seal)
 
@@ -174,7 +186,9 @@ class StoreCheck(Check):
             self.findings.harmless(finding, _REBUILT)
         elif (seal.summary[:4], seal.summary.max_timestamp) != (summary[:4], summary.max_timestamp):
             finding = self.finding(segment.path(names.SEAL), 0, "the seal is that of another log")
-            self.findings.damage(finding, "delete it while the store is closed, and pylog rebuilds it")
+            self.findings.damage(
+                finding, "delete it while the store is closed, and pylog rebuilds it"
+            )
 
     def _check_indexes(self, piece: Piece, summaries: list[Summary]) -> None:
         """Against the log's own; or the writer's, who may have had another interval."""
@@ -192,7 +206,7 @@ class StoreCheck(Check):
             if self._is_as_seen():
                 self.findings.harmless(self.finding(path, 0, reason), _REBUILT)
 
-    def _check_tail(self) -> None:
+    def _check_tail(self, scope: Scope) -> None:
         """What lies past the end that recovery would find. Salvage keeps what is sound of it."""
         view, segment = self._view, self._view.shelf.segments[-1]
         position = view.extent.active.size_bytes
@@ -208,6 +222,13 @@ class StoreCheck(Check):
         kept_bytes = max(self._kept_ends(piece, source, committed_bytes), default=position)
         if not self._is_as_seen():
             return  # A writer has come, and has seen to the tail.
+        if (
+            scope.topic is None
+            and kept_bytes > position
+            and self._is_uncovered(source, position, committed_bytes)
+        ):
+            reason = "it lacks a commit that a log has gone on from"
+            self.findings.damage(about_file(JOURNAL_FILE, reason), JOURNAL_ADVICE)
         self._take_tail(replace(piece, limit_bytes=kept_bytes), source)
         if not is_zeros(source, kept_bytes, source.size_bytes):
             reason = "a torn or uncommitted tail, past the synced mark"
@@ -217,6 +238,15 @@ class StoreCheck(Check):
                 )
             else:
                 self.findings.harmless(self.finding(segment.path(), kept_bytes, reason), _CUT)
+
+    def _is_uncovered(self, source: Source, position: int, committed_bytes: int) -> bool:
+        """Whether a commit's batch starts there, for which the journal does not vouch."""
+        header = parse_header(source.read(position, BATCH_HEADER_BYTES))
+        return (
+            header is not None
+            and header.producer_id == _CONDITIONAL_PRODUCER
+            and position + header.size_bytes > committed_bytes
+        )
 
     def _kept_ends(self, piece: Piece, source: Source, committed_bytes: int) -> Iterator[int]:
         """A batch of a commit counts if the journal covers it, or if a plain one came after it."""

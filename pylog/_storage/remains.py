@@ -92,7 +92,9 @@ class Remains:
         self._old_checksums = _Checksums(origin, zlib.crc32, 0xEDB88320)
 
     def read(self, position: int, size_bytes: int) -> memoryview:
-        return self.source.read(position, max(min(size_bytes, self.limit_bytes - position), 0))
+        if not 0 <= position < self.limit_bytes:
+            return memoryview(b"")
+        return self.source.read(position, min(size_bytes, self.limit_bytes - position))
 
     def head(self, position: int) -> Head | None:
         data = self.read(position, _HEAD.size)

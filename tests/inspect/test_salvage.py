@@ -234,3 +234,13 @@ def test_the_records_before_damage_to_the_journal_still_count(crashed, copy):
     flip(journal, journal.read_bytes().index(b"commit 2"))
     assert [damage.path for damage in pylog.salvage(crashed, copy).damage] == ["pylog.journal"]
     assert (values(copy, "a"), values(copy, "b")) == (COMMITS[:3], COMMITS)
+
+
+def test_a_plain_append_after_a_commit_that_the_journal_lacks_shows_the_damage(crashed, copy):
+    journal, (log,) = crashed / "pylog.journal", logs_of(crashed / "a-0")
+    os.truncate(journal, journal.read_bytes().index(b"commit 3"))
+    with log.open("r+b") as file:
+        file.seek(log.read_bytes().index(b"commit 3") + len(b"commit 3") + 1)
+        file.write(batch(5, [b"after"]))
+    assert [damage.path for damage in pylog.salvage(crashed, copy).damage] == ["pylog.journal"]
+    assert values(copy, "a") == [*COMMITS, b"after"]

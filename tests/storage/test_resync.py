@@ -8,7 +8,7 @@ import pytest
 from pylog._storage.remains import Remains
 from pylog._storage.resync import find_resume
 from pylog._storage.sources import MemorySource
-from tests.support.batches import batch, old_message
+from tests.support.batches import batch, old_message, varint
 
 
 class Log:
@@ -221,6 +221,18 @@ def test_the_reading_grows_in_line_with_the_noise(noise, foreign):
         assert log.delivered(source)[-2:] == log.starts[2:4]
         costs.append(source.read_bytes)
     assert costs[1] < 8 * costs[0]  # Quadratic would be 16.
+
+
+def test_a_length_past_any_file_is_never_read_from():
+    record = varint(1 << 30) + bytes(4) + varint(100_000) + b"v" * 100_000 + varint(1)
+    log = Log([plain(0), bytes(70) + record + b"\xfe" * 9 + b"\x7f", plain(20)], 30)
+
+    class Strict(MemorySource):
+        def read(self, position, size_bytes):
+            assert 0 <= position <= self.size_bytes
+            return super().read(position, size_bytes)
+
+    assert log.delivered(Strict(memoryview(log.data), len(log.data))) == [0, log.starts[2]]
 
 
 def test_the_heap_stays_small_on_noise():
