@@ -15,13 +15,15 @@ from pylog._clients.subscription import Options, Subscription
 from pylog._errors import Error, Fenced, Unavailable
 from pylog._groups.assignors import TopicPartition
 from pylog._groups.membership import Membership
-from pylog._native import Record, Staging
+from pylog._native import Record, Staging, guards_hold
 from pylog._native.directory import Guard
 from pylog._native.partitions import new_word, pack_guards
 from pylog._storage.commits import Bookmark
 from pylog._topics import places
 
 Upto = Record | Mapping[TopicPartition, int] | None
+
+_LEAST_GAIN = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +88,10 @@ class Assignment:
     def refresh(self, *, announce: bool) -> list[Guard]:
         """Catch up with the group and the topics. Gives guards that fail at the next news."""
         self._fenced = self.is_settled = False
-        everything, guards = self._subscription.everything(), []
+        self._subscription.counts()  # A deleted topic raises.
+        guards = []
         if self.membership is None:
-            self._gain(everything - self.followers.keys())
+            self._gain(self._subscription.everything() - self.followers.keys())
             self.is_settled = True
         else:
             guards = self._follow_group(self.membership)
@@ -111,17 +114,23 @@ class Assignment:
         self.drop(self.followers.keys() - membership.owns)
         # A stopped process may be holding the offsets' lock. The next refresh tries again.
         with suppress(Unavailable, Fenced):
-            self._gain((membership.owns & membership.target) - self.followers.keys())
+            due = membership.owns & membership.target
+            self._gain(due - self.followers.keys(), pack_guards(guards))
         self.is_settled = membership.is_member() and self.followers.keys() == membership.target
         return guards
 
-    def _gain(self, gained: set[TopicPartition]) -> None:
+    def _gain(self, gained: set[TopicPartition], unless_news: bytes = b"") -> None:
+        """Opening a partition may take an fsync, so it leaves the rest if the group has changed:
+        they may be another member's by now."""
         if not gained:
             return
-        followers = {place: self._subscription.follow(place) for place in sorted(gained)}
         stored = self._load(gained)
+        followers: dict[TopicPartition, Follower] = {}
         unsaved = []
-        for place, follower in followers.items():
+        for place in sorted(gained):
+            if len(followers) >= _LEAST_GAIN and not guards_hold(unless_news):
+                break
+            followers[place] = follower = self._subscription.follow(place)
             if place in stored:
                 follower.move_to(stored[place])
             elif self._subscription.start(follower) and self.membership:
@@ -130,7 +139,7 @@ class Assignment:
         # Or a crash before the first commit would start from a later "latest", and skip records.
         self._write(self._claim({follower: follower.committed for follower in unsaved}))
         self.followers = {**self.followers, **followers}
-        self._unannounced |= gained
+        self._unannounced.update(followers)
 
     def _load(self, gained: set[TopicPartition]) -> dict[TopicPartition, Bookmark]:
         if self._options.group is None:

@@ -293,6 +293,10 @@ class Producer(Closing):
 
     def flush(self) -> None:
         """Return once all that was sent is stored, as `acks` defines that, or raise."""
+        self._flush()
+        self._raise_failure()
+
+    def _flush(self) -> None:
         if self._closed:
             raise Closed("the producer is closed")
         self._write_all()
@@ -300,16 +304,18 @@ class Producer(Closing):
             self._sync()
         elif self._unsynced:
             self._schedule(0)
-        self._raise_failure()
 
     def close(self) -> None:
         """Flush, and refuse further records. Safe to repeat."""
+        self._close()
+        self._raise_failure()
+
+    def _close(self) -> None:
         with self._changed:
             self._closed = True
             self._changed.notify()
         self._write_all()
         self._sync()
-        self._raise_failure()
 
     _close_with_store = close
 

@@ -121,7 +121,7 @@ class Membership:
                 return
             news = self._tidy(roster) or bool(released)
             assert self._seat is not None
-            seat, before = self._seat, set(self._seat.owns)
+            seat, before = self._seat, self._seat.owns
             seat.owns -= set(released)
             seat.owns |= self._claimable(roster)
             try:
@@ -143,9 +143,9 @@ class Membership:
 
     def _claimable(self, roster: Roster) -> set[TopicPartition]:
         wanted = self.target - self.owns
-        return (
-            wanted.difference(*(seat.owns for seat in roster.seats.values())) if wanted else wanted
-        )
+        for seat in roster.seats.values() if wanted else ():
+            wanted -= seat.owns
+        return wanted
 
     def _counts(self, roster: Roster) -> dict[str, int]:
         topics = self._storage.catalog().topics

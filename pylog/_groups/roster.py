@@ -12,6 +12,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 from pylog._errors import CorruptLog
@@ -32,7 +33,10 @@ def _pack(places: Iterable[TopicPartition]) -> dict[str, list[int]]:
 
 
 def _unpack(packed: Mapping[str, list[int]]) -> set[TopicPartition]:
-    return {(topic, index) for topic, indexes in packed.items() for index in indexes}
+    places: set[TopicPartition] = set()
+    for topic, indexes in packed.items():
+        places.update(zip(repeat(topic), indexes))
+    return places
 
 
 @dataclass
@@ -43,8 +47,24 @@ class Seat:
     slot: int
     profile: dict[str, Any]
     """What it said of itself: topics, assignor, max_poll_interval_ms, host and pid."""
-    target: set[TopicPartition] = field(default_factory=set)
-    owns: set[TopicPartition] = field(default_factory=set)
+    partitions: list[dict[str, list[int]]] = field(default_factory=lambda: [{}, {}])
+    """Its target and what it owns, as in the file: most readers want only their own unpacked."""
+
+    @property
+    def target(self) -> set[TopicPartition]:
+        return _unpack(self.partitions[0])
+
+    @target.setter
+    def target(self, places: set[TopicPartition]) -> None:
+        self.partitions[0] = _pack(places)
+
+    @property
+    def owns(self) -> set[TopicPartition]:
+        return _unpack(self.partitions[1])
+
+    @owns.setter
+    def owns(self, places: set[TopicPartition]) -> None:
+        self.partitions[1] = _pack(places)
 
     @property
     def token_word(self) -> int:
@@ -75,13 +95,14 @@ class Roster:
         subscriptions = {name: set(seat.profile["topics"]) for name, seat in seats.items()}
         previous = {name: seat.target for name, seat in seats.items()}
         for name, target in assign(subscriptions, counts, previous).items():
-            seats[name].target = target
+            if target != previous[name]:
+                seats[name].target = target
         self.counts = counts
 
 
 def _parse(document: dict[str, Any]) -> Roster:
     seats = [
-        Seat(int(one["owner"]), one["slot"], one["profile"], *map(_unpack, one["partitions"]))
+        Seat(int(one["owner"]), one["slot"], one["profile"], one["partitions"])
         for one in document["members"]
     ]
     if any(seat.slot not in range(MOST_MEMBERS) for seat in seats):
@@ -132,7 +153,7 @@ class RosterFile:
                 "owner": str(seat.owner),
                 "slot": seat.slot,
                 "profile": seat.profile,
-                "partitions": [_pack(seat.target), _pack(seat.owns)],
+                "partitions": seat.partitions,
             }
             for seat in roster.seats.values()
         ]

@@ -57,23 +57,14 @@ class Producer(ClosingProxy[pylog.Producer]):
             self._waiting -= 1
 
     async def flush(self) -> None:
-        await self._finish(pylog.Producer.flush)
+        await self._finish(pylog.Producer._flush)
 
     async def close(self) -> None:
-        await self._finish(pylog.Producer.close)
+        await self._finish(pylog.Producer._close)
 
     async def _finish(self, method: Callable[[pylog.Producer], None]) -> None:
-        """If the caller is cancelled, a failure is kept for the next one."""
+        """A failure is taken on the loop, so a cancelled caller leaves it for the next one."""
         async with self._turn:
             producer = await self._get()
-
-        def keep_failure(done: asyncio.Future[None]) -> None:
-            if isinstance(failure := done.exception(), Exception):
-                producer._defer(failure)
-
-        work = self._workers.run(method, producer)
-        try:
-            await asyncio.shield(work)
-        except asyncio.CancelledError:
-            work.add_done_callback(keep_failure)
-            raise
+        await asyncio.shield(self._workers.run(method, producer))
+        producer._raise_failure()

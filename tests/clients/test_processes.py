@@ -35,10 +35,8 @@ def test_a_normal_exit_flushes(path, topic, script):
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_multiprocessing_child_flushes_as_it_ends(path, topic, method):
     code = "import pylog; " + SEND.replace("sys.argv[1]", repr(str(path)))
-    parent = (
-        "import multiprocessing, sys;"
-        f"multiprocessing.get_context({method!r}).Process(target=exec, args=({code!r}, {{}})).start()"
-    )
+    context = f"import multiprocessing; multiprocessing.get_context({method!r})"
+    parent = f"{context}.Process(target=exec, args=({code!r}, {{}})).start()"
     subprocess.run([sys.executable, "-c", parent], timeout=120, check=True)
     assert values(topic.read()) == [b"v"]
 

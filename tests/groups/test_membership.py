@@ -234,21 +234,16 @@ def test_members_outlive_damage_to_their_roster(path, topic, join):
     settle([*members, join()], 4)
 
 
-def test_32_members_settle_over_1000_partitions(store):
+def test_32_members_settle_over_1000_partitions(store, children):
     store.create_topic("wide", partitions=1000)
-    members = [store.consumer("wide", group="g")]
-    settle(members, 1000)
-    members += [store.consumer("wide", group="g") for _ in range(31)]
 
-    def is_settled():
+    def is_settled(count):
         shares = [member.assignment for member in store.group("g").members()]
-        return {len(share) for share in shares} == {31, 32} and len(set().union(*shares)) == 1000
+        sizes = sorted(map(len, shares))
+        assert sum(sizes) == len(set().union(*shares))
+        return len(sizes) == count and sum(sizes) == 1000 and sizes[-1] - sizes[0] <= 1
 
-    with ThreadPoolExecutor(32) as pool:
-        polls = [pool.submit(member.poll) for member in members]
-        try:
-            wait_until(is_settled)
-        finally:
-            for member in members:
-                member.stop()
-    assert [poll.result() for poll in polls] == [[]] * 32
+    members = [children.start(lambda: list(store.consumer("wide", group="g"))) for _ in range(32)]
+    wait_until(lambda: is_settled(32), timeout=300)
+    members[0].kill()
+    wait_until(lambda: is_settled(31), timeout=300)
