@@ -1,6 +1,7 @@
 """Members join, leave, die and stall, and each partition keeps one owner."""
 
 import gc
+import multiprocessing
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -174,10 +175,14 @@ def test_waiting_in_poll_is_no_stall(store, join):
 
 
 def test_a_stopped_process_is_replaced_and_comes_back(store, topic, join, children):
-    child = children.start(lambda: list(join(max_poll_interval_ms=300)))
-    wait_until(lambda: [m for m in store.group("g").members() if m.assignment])
-    with store._storage.directory.lock("the group g"):  # Not while it holds this.
-        os.kill(child.pid, signal.SIGSTOP)
+    idle = multiprocessing.get_context("fork").Semaphore(0)
+    # By its first on_assign it holds no lock, and nobody could take one from it.
+    child = children.start(
+        lambda: list(join(max_poll_interval_ms=300, on_assign=lambda _: idle.release()))
+    )
+    assert idle.acquire(timeout=60)
+    os.kill(child.pid, signal.SIGSTOP)
+    os.waitpid(child.pid, os.WUNTRACED)
     settle([survivor := join()], 4)
     os.kill(child.pid, signal.SIGCONT)
     wait_until(lambda: survivor.poll(timeout=0) or len(survivor.assignment()) == 2)
