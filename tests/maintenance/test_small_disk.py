@@ -74,18 +74,20 @@ def test_twenty_times_the_limit_passes_through_and_the_space_returns(small_disk,
         wait_until(lambda: consumed.value == info.end)
         topic.trim("latest")
         # The consumer that has stopped polling keeps the one segment that it is in.
-        wait_until(lambda: [len(deleted_logs_held_by(other)) for other in others] == [0, 0, 1, 0])
+        wait_until(lambda: [count_deleted_logs(other, path) for other in others] == [0, 0, 1, 0])
         wait_until(lambda: bytes_in_use(disk) - empty_bytes < LIMIT_BYTES // 4)
         assert all(other.is_alive() for other in others)
 
 
-def deleted_logs_held_by(process):
+def count_deleted_logs(process, path):
+    """Those of this store that it holds. A fork also inherits what earlier tests left mapped."""
     home = Path(f"/proc/{process.pid}")
     held = (home / "maps").read_text().splitlines()
     for descriptor in (home / "fd").iterdir():
         with suppress(FileNotFoundError):
             held.append(os.readlink(descriptor))
-    return {name.split("/")[-1] for name in held if name.endswith(".log (deleted)")}
+    ours = {name.split(f"{path}/")[1] for name in held if f"{path}/" in name}
+    return sum(name.endswith(".log (deleted)") for name in ours)
 
 
 @pytest.mark.parametrize("segment_bytes", [64 * KIB, 64 * MIB], ids=["many", "only the active"])
