@@ -48,13 +48,21 @@ def apply(store, transaction, records):
         transaction.append("applied", f"{move['id']} {'debit' if is_debit else 'credit'}")
 
 
-def work(path):
+def work(path, stalls=False):
     with pylog.open(path, timeout=None) as store:
         consumer = store.consumer("moves", group="bank", max_poll_interval_ms=150)
         while records := consumer.poll(max_records=3):
             with suppress(pylog.Fenced), store.transaction() as transaction:
                 apply(store, transaction, records)
                 transaction.commit_offsets(consumer)
+                if stalls and records[0].offset % 4 == 0:
+                    wait_until(lambda: not consumer._assignment.membership.is_member())
+                    store.topic("stalls").append(None)
+
+
+def work_and_stall(path):
+    """Waits to be evicted just before a commit, where a random stop seldom falls."""
+    work(path, stalls=True)
 
 
 def maintain(path):
@@ -70,6 +78,7 @@ def create_bank(store):
     store.create_topic("moves", retention_ms=1, retain_for="bank", **small)
     store.create_topic("accounts", cleanup_policy="compact", delete_retention_ms=1, **small)
     store.create_topic("applied", fsync=False)
+    store.create_topic("stalls")
     with store.transaction() as transaction:
         for account in range(ACCOUNTS):
             send(transaction, "accounts", account, OPENING_CENTS)
@@ -86,11 +95,11 @@ def test_the_total_never_changes_and_each_transfer_is_applied_once(no_background
     def applied():
         return store.topic("applied").describe()[0].end
 
-    rng, ordered, jobs = random.Random(6), [], [work, work, work, maintain]
+    rng, ordered, jobs = random.Random(6), [], [work, work, work_and_stall, maintain]
     with pylog.open(path, timeout=None) as store:
         create_bank(store)
         running = [children.start(job, path) for job in jobs]
-        for _ in range(25):
+        while len(ordered) < 300 or not values_of(store.topic("stalls")):
             before = applied()
             order_transfers()
             wait_until(lambda: applied() > before)  # noqa: B023

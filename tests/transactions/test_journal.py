@@ -7,7 +7,7 @@ import pytest
 from kafka.record.util import calc_crc32c
 
 import pylog
-from pylog._native.journal import JOURNAL_FILE
+from pylog._native.journal import JOURNAL_FILE, read_parts
 from tests.support import ledger
 from tests.support.ledger import Ledger
 from tests.support.power_cuts import Disk, nothing, without_syncs
@@ -76,7 +76,7 @@ def test_a_torn_last_record_commits_nothing(cut, kept_bytes):
     assert committed(cut, readonly=True) == committed(cut) == (1, 2)
 
 
-def test_a_record_counts_only_after_the_one_that_it_followed(cut, tmp_path):
+def test_a_record_counts_only_after_the_one_that_it_followed(cut):
     """Two histories part after transaction 1, with the same salt and the same sizes."""
     first, second, third = records_of(cut)
     other = bytearray(second)
@@ -99,7 +99,7 @@ def test_records_from_before_the_journal_was_reused_never_come_back(cut, tmp_pat
         pylog.open(again, readonly=True) as store,
         store._storage.directory.open(JOURNAL_FILE) as f,
     ):
-        assert {part.position < len(new) for part in pylog._native.journal.read_parts(f)} == {True}
+        assert {part.position < len(new) for part in read_parts(f)} == {True}
     assert committed(again) == (1, 2, 3, 4)
 
 
@@ -121,3 +121,19 @@ def test_a_missing_journal_is_damage(cut):
     (cut / JOURNAL_FILE).unlink()
     with pylog.open(cut) as store, pytest.raises(pylog.CorruptLog, match=JOURNAL_FILE):
         values_of(store.topic("right"))
+
+
+def test_reading_the_journal_while_it_is_written_and_reused_finds_no_damage(path, children):
+    def write():
+        with without_syncs(), pylog.open(path) as store:
+            for number in range(3000):
+                store.topic("left").append_many([bytes(2000)] * 2)
+                if number % 20 == 0:
+                    store._storage.reset_journal()
+
+    with pylog.open(ledger.prepare(path), readonly=True) as store:
+        writer = children.start(write)
+        with store._storage.directory.open(JOURNAL_FILE) as file:
+            while writer.is_alive():
+                assert len(read_parts(file)) % 2 == 0
+    assert writer.exitcode == 0
