@@ -3,6 +3,7 @@
 import pytest
 
 import pylog
+from pylog._clients.fetcher import Fetcher
 from tests.support.processes import wait_until
 
 BOTH = [("input", 0), ("input", 1)]
@@ -97,3 +98,23 @@ def test_every_consumer_of_a_fenced_transaction_goes_back(store, stalled, evicte
             if evicted_first:
                 transaction.commit_offsets(stalled)
         assert len(other.poll(timeout=0)) == len(records) == 4
+
+
+def test_a_member_evicted_within_a_poll_misses_nothing_that_its_heir_let_expire(
+    store, stalled, monkeypatch
+):
+    def stall_then_fetch(*arguments, **named):
+        monkeypatch.undo()
+        with store.consumer("input", group="workers") as heir:
+            while any(store.group("workers").lag().values()):
+                heir.poll(timeout=0.01)
+                heir.commit()
+        topic.trim("latest")
+        return Fetcher.fetch(*arguments, **named)
+
+    (topic := store.topic("input")).append_many([b"4", b"5"])
+    stalled.seek("earliest")
+    monkeypatch.setattr(Fetcher, "fetch", stall_then_fetch)
+    assert stalled.poll(timeout=0) == []
+    topic.append(b"6")
+    assert [record.value for record in stalled.poll(timeout=60)] == [b"6"]
