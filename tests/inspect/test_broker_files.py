@@ -69,6 +69,13 @@ def test_padding_and_a_torn_tail_end_the_log_quietly(path, tail):
     assert offsets_in(path) == [0, 1]
 
 
+def test_the_recovery_point_exposes_a_last_batch_that_has_jumped(path):
+    write_segment(path, 0, numbered(0), numbered(1 + 2**32))
+    write_checkpoint(path, "recovery-point", 2)
+    with pytest.raises(pylog.CorruptLog, match="out of sequence in offset 1"):
+        offsets_in(path)
+
+
 @pytest.mark.parametrize("tail", [b"", bytes(100), numbered(1)[:-1], numbered(1)[:-1] + b"x"])
 def test_a_bad_tail_is_damage_only_below_the_recovery_point(path, tail):
     write_segment(path, 0, numbered(0), tail)

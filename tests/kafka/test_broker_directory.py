@@ -106,7 +106,7 @@ def test_info_gives_the_lag_of_the_group_tool_and_every_codec(copy):
 
 def test_dump_decodes_the_files_beside_the_logs_as_kafkas_tool_does(copy, real_kafka):
     files = [*copy.path.glob("payments-0/*.txnindex"), *copy.path.glob("payments-0/*.snapshot")]
-    indexes = [*copy.path.glob("padded-0/*.index"), *copy.path.glob("padded-0/*.timeindex")]
+    indexes = [*copy.path.glob("trimmed-0/*.index"), *copy.path.glob("trimmed-0/*.timeindex")]
     theirs = real_kafka.dump(*files, *indexes).files
     assert {file.suffix for file in files} == {".txnindex", ".snapshot"}
 

@@ -152,7 +152,7 @@ class BrokerPartition(Partition):
         self, site: Site, files: frozenset[names.SegmentName], logs: list[BrokerSegment]
     ) -> BrokerView:
         active = logs[-1]
-        size_bytes, end, rest = active.tail()
+        size_bytes, end, rest = active.tail(site.flushed_offset)
         missing = _loss_at_end(active, size_bytes, end, rest, site.flushed_offset)
         start = max(site.start_offset, logs[0].base_offset)
         end = max(missing.offsets.stop if missing else end, start)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from pylog._native.files import File
 from pylog._native.segments import OFFSET_ENTRY, TIME_ENTRY, Indexes, Seal, Summary
 from pylog._storage import names
-from pylog._storage.broker.frames import Frame, Frames, Gap
+from pylog._storage.broker.frames import TRANSACTIONAL, Frame, Frames, Gap
 from pylog._storage.broker.survey import Survey, Surveys
 from pylog._storage.segment import Home, Segment
 from pylog._storage.sources import CopyingSource, MemorySource
@@ -41,6 +41,7 @@ class BrokerSegment(Segment):
         self.name = name
         self.limit_bytes = self.next_offset = INT64_MAX
         """Both are narrowed when the segment takes its place in a view."""
+        self.may_hold_transactions = True
         self._surveys = surveys
 
     def path(self, suffix: str = names.LOG) -> str:
@@ -80,16 +81,26 @@ class BrokerSegment(Segment):
         key = self.path(), self.limit_bytes, self.next_offset, *self.stat()
         return self._surveys.get(key, lambda: Survey(self.frames(), self.base_offset))
 
-    def tail(self) -> Tail:
+    def tail(self, flushed_offset: int | None = None) -> Tail:
         frames = self.frames()
-        tail = Tail(*(self._hint(frames, INT64_MAX) or (0, self.base_offset)), None)
-        last: Frame | None = None
-        for found in frames.walk(tail.size_bytes, tail.next_offset):
-            if isinstance(found, Frame):
-                last = found
-            elif found.end == frames.limit_bytes:
-                return Tail(found.position, found.offsets.start, found)
-        return tail if last is None else Tail(last.end, last.next_offset, None)
+        position, offset = self._hint(frames, INT64_MAX) or (0, self.base_offset)
+        self.may_hold_transactions = position > 0
+        for found in frames.walk(position, offset):
+            if isinstance(found, Gap):
+                if found.end == frames.limit_bytes:
+                    return Tail(position, offset, found)
+                position, offset = found.end, found.offsets.stop
+                continue
+            if found.attributes & TRANSACTIONAL:
+                self.may_hold_transactions = True
+            # The last batch has no successor to bear out its base offset, but the checkpoint may.
+            if found.base_offset > offset and found.end == frames.limit_bytes and found.magic == 2:
+                lost = range(offset, offset + found.next_offset - found.base_offset)
+                if lost.stop == flushed_offset:
+                    gap = Gap(position, found.end, lost, "base offset out of sequence")
+                    return Tail(position, offset, gap)
+            position, offset = found.end, found.next_offset
+        return Tail(position, offset, None)
 
     def seek(self, frames: Frames, offset: int) -> tuple[int, int]:
         """A position with no record from `offset` on before it, and the lowest offset after it."""

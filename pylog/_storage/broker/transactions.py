@@ -103,17 +103,17 @@ class Transactions:
 
     def replay_bytes(self) -> int:
         """How much of the log must be walked to learn which transactions are open."""
+        return sum(each.seal(each.next_offset).summary.size_bytes for each in self._to_replay())
+
+    def _to_replay(self) -> list[BrokerSegment]:
         offset = self._snapshot[0]
-        segments = [each for each in self._segments_from(offset) if offset < each.next_offset]
-        return sum(each.seal(each.next_offset).summary.size_bytes for each in segments)
+        return [s for s in self._segments if offset < s.next_offset and s.may_hold_transactions]
 
     @cached_property
     def open(self) -> dict[int, int]:
         """For each producer whose transaction is certainly still open, where it began."""
         offset, starts = self._snapshot[0], dict(self._snapshot[1])
-        for segment in self._segments_from(offset):
-            if offset >= segment.next_offset:
-                continue
+        for segment in self._to_replay():
             frames = segment.frames()
             for found in frames.walk(*segment.seek(frames, offset)):
                 if isinstance(found, Gap) or not found.attributes & TRANSACTIONAL:
