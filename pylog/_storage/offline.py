@@ -1,6 +1,6 @@
 """Work out where a partition starts and ends when no writer vouches for its page.
 
-Reaches the same answer as recovery would, from the files alone, and changes none of them.
+Finds all that recovery is bound to keep, from the files alone, and changes none of them.
 """
 
 from __future__ import annotations
