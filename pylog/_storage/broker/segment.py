@@ -11,6 +11,7 @@ import os
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from pylog._native.files import File
@@ -77,8 +78,13 @@ class BrokerSegment(Segment):
         frames.hole_at = min(frames.limit_bytes, _last_hole(file))
         return frames
 
+    @cached_property
+    def _identity(self) -> tuple[str, int, int, int]:
+        """Looked up once, since each transaction that is read asks for the survey."""
+        return self.path(), *self.stat()
+
     def survey(self) -> Survey:
-        key = self.path(), self.limit_bytes, self.next_offset, *self.stat()
+        key = self._identity, self.limit_bytes, self.next_offset
         return self._surveys.get(key, lambda: Survey(self.frames(), self.base_offset))
 
     def tail(self, flushed_offset: int | None = None) -> Tail:
