@@ -17,8 +17,8 @@ int py_address(PyObject *number, void *pointer) {
 }
 
 static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    if (!PyArg_ParseTuple(arguments, "O!OOO", &PyType_Type, &py_bound.position_type,
-                          &py_bound.too_large_type, &py_bound.make_error,
+    if (!PyArg_ParseTuple(arguments, "O!OOOO", &PyType_Type, &py_bound.position_type,
+                          &py_bound.too_large_type, &py_bound.corrupt_type, &py_bound.make_error,
                           &py_bound.to_milliseconds))
         return NULL;
     Py_INCREF(arguments); /* Keeps them all, for good. */

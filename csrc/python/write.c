@@ -137,13 +137,21 @@ bool py_run_jobs(pl_write **jobs, size_t count, bool atomic, bool wait) {
     pl_status status;
     pl_write *failed;
     pl_error error;
-    do {
+    for (;;) {
         PyThreadState *thread = PyEval_SaveThread();
         status = journaled ? pl_commit(jobs, count, &failed, &error)
                            : append_each(jobs, count, wait, &failed, &error);
         PyEval_RestoreThread(thread);
-    } while (status != PL_OK &&
-             clear_the_way((py_job *)(failed ? failed : jobs[0]), &error, &waiting_since_ns));
+        if (status == PL_OK)
+            break;
+        if (clear_the_way((py_job *)(failed ? failed : jobs[0]), &error, &waiting_since_ns))
+            continue;
+        /* A damaged partition keeps the journal from being reset. Plain appends can do without. */
+        if (status != PL_JOURNAL_FULL || atomic || !PyErr_ExceptionMatches(py_bound.corrupt_type))
+            break;
+        PyErr_Clear();
+        journaled = false;
+    }
 
     for (size_t i = 0; i < count; i++)
         ((py_job *)jobs[i])->lane->first_offset = jobs[i]->stored ? jobs[i]->first_offset : -1;

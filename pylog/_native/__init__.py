@@ -7,7 +7,7 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING
 
-from pylog._errors import RecordTooLarge
+from pylog._errors import CorruptLog, RecordTooLarge
 from pylog._native import _engine
 from pylog._native.status import make_error
 from pylog._times import to_record_time
@@ -50,7 +50,7 @@ __all__ = [
     "write",
 ]
 
-bind(Position, RecordTooLarge, make_error, to_record_time)
+bind(Position, RecordTooLarge, CorruptLog, make_error, to_record_time)
 
 
 def now_ms() -> int:

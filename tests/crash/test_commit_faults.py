@@ -11,8 +11,8 @@ import pytest
 
 import pylog
 from pylog._native.journal import JOURNAL_FILE
-from tests.crash.test_every_call import at_call, die_midway
 from tests.support import file_calls, ledger
+from tests.support.file_calls import at_call, die_midway
 from tests.support.ledger import PLACES, Ledger
 from tests.support.power_cuts import without_syncs
 from tests.support.processes import die

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import pylog
+from tests.support.processes import die
 from tests.support.stored import (
     batch_positions,
     fill,
@@ -177,3 +178,19 @@ def test_the_search_past_damage_touches_no_zeros_that_were_trimmed(children, pat
         assert len(list(scan)) == 19
 
     assert children.run(read_after_the_writer_has_closed) == 0
+
+
+def test_a_lost_partition_that_the_journal_names_stops_transactions_but_not_appends(children, path):
+    def commit_and_die():
+        store = pylog.open(path)
+        store.create_topic("healthy", partitions=2)
+        store.create_topic("events", partitions=2).append_many([b"a", b"b"])
+        die()
+
+    children.run(commit_and_die)
+    (path / "events-0" / "pylog.state").unlink()
+    with pylog.open(path) as store:
+        store.topic("healthy").append_many([b"c", b"d"])
+        with pytest.raises(pylog.CorruptLog, match="events-0"), store.transaction() as transaction:
+            transaction.append("healthy", b"e")
+        assert values_of(store.topic("healthy")) == [b"c", b"d"]

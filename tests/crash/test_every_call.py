@@ -12,7 +12,7 @@ import pytest
 
 import pylog
 from tests.support import file_calls
-from tests.support.processes import die
+from tests.support.file_calls import at_call, die_midway
 from tests.support.stored import descriptors_under, numbered, values_of
 
 VALUES = numbered(8, 300)
@@ -72,23 +72,6 @@ def check_and_reopen(path, notes, survivor=None):
         with pylog.open(path, readonly=readonly) as store:
             assert values_of(store.topic("events")) == values
     shutil.rmtree(path)
-
-
-def at_call(number, fault, *, lasting=False, names=file_calls.CHANGING):
-    counter = itertools.count()
-
-    def decide(call):
-        reached = next(counter)
-        return fault(call) if reached == number or (lasting and reached > number) else None
-
-    return file_calls.intercepted(decide, names)
-
-
-def die_midway(call):
-    if call.name == "write":
-        fd, data, size_bytes, position = call.arguments
-        os.pwrite(fd, file_calls.ffi.buffer(data, size_bytes // 2), position)
-    die()
 
 
 def run_until_killed(children, path, number):

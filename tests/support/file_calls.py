@@ -1,10 +1,12 @@
 """Watch, fail or interrupt the calls that go through the engine's table of file calls."""
 
+import itertools
 import os
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from pylog._native._engine import ffi, lib
+from tests.support.processes import die
 
 CHANGING = (
     "write",
@@ -81,3 +83,20 @@ def recorded(names=ALL):
     calls = []
     with intercepted(calls.append, names):
         yield calls
+
+
+def at_call(number, fault, *, lasting=False, names=CHANGING):
+    counter = itertools.count()
+
+    def decide(call):
+        reached = next(counter)
+        return fault(call) if reached == number or (lasting and reached > number) else None
+
+    return intercepted(decide, names)
+
+
+def die_midway(call):
+    if call.name == "write":
+        fd, data, size_bytes, position = call.arguments
+        os.pwrite(fd, ffi.buffer(data, size_bytes // 2), position)
+    die()
