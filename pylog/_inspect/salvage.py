@@ -31,6 +31,7 @@ from pylog._storage.view import Selection
 from pylog._times import INT64_MAX
 
 _TIMEOUT = 30.0
+_ROOT_FILES = identity.STORE_FILE, "meta.properties"
 _BROKERS_OWN = "__cluster_metadata", "__transaction_state", "__share_group_state"
 
 _Ends = dict[tuple[str, int], int]
@@ -48,10 +49,13 @@ def salvage_with_progress(
     src: str | os.PathLike[str], dst: str | os.PathLike[str], on_progress: OnProgress
 ) -> Report:
     target, findings = paths.resolve(src), Findings()
-    copies.refuse_inside(dst, str(target))
+    # A part's data directory is as much the source as the part is.
+    roots = [
+        root for root in target.parents[:2] if any((root / name).exists() for name in _ROOT_FILES)
+    ]
+    for source in target, *roots:
+        copies.refuse_inside(dst, str(source))
     if (scope := find_scope(target)) is not None:
-        if scope.root.joinpath(identity.STORE_FILE).exists():
-            copies.refuse_inside(dst, str(scope.root))
         with closing(paths.open_directory(scope.root)) as directory:
             _salvage_store(directory, scope, dst, findings, on_progress)
     else:

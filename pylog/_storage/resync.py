@@ -52,14 +52,14 @@ class _Search:
     def __init__(self, remains: Remains, next_offset: int) -> None:
         self.remains = remains
         self.next_offset = next_offset
-        self.last_position = -1
+        self.asked, self.answer = (-1, -1), (0, 0)
+        """The last position and offset, and where to go on from them."""
         self._limit_bytes, self._foreign = remains.limit_bytes, remains.foreign
         self._least_bytes = SMALLEST_BYTES if self._foreign else BATCH_HEADER_BYTES
         self._plan: deque[_Run] = deque()
         self._planned_bytes = 0
 
     def resume(self, position: int, offset: int) -> tuple[int, int]:
-        self.last_position = position
         if (stepped := self._step_over(position, offset)) is not None:
             return stepped
         while self._plan or self._planned_bytes < self._limit_bytes:
@@ -302,12 +302,13 @@ def find_resume(
     search = _searches.pop(source, None)
     if (
         search is None
-        or position <= search.last_position
+        or (position <= search.asked[0] and (position, offset) != search.asked)
         or (search.remains.limit_bytes, search.next_offset) != (limit_bytes, next_offset)
     ):
         # Held weakly, or the search would keep its own key alive.
         remains = Remains(weakref.proxy(source), position, limit_bytes, foreign=foreign)
         search = _Search(remains, next_offset)
-    found = search.resume(position, offset)
+    if search.asked != (position, offset):
+        search.asked, search.answer = (position, offset), search.resume(position, offset)
     _searches[source] = search
-    return found
+    return search.answer

@@ -1,3 +1,4 @@
+import asyncio
 import errno
 import itertools
 import resource
@@ -201,3 +202,12 @@ def test_a_copy_beside_writers_and_maintenance_is_consistent(store, path, tmp_pa
             end = restored.topic("feed").describe()[0].end
             assert fed - 1 <= restored.group("follower").offsets()["feed", 0] <= end
     assert all(worker.is_alive() for worker in workers)
+
+
+def test_a_backup_can_be_awaited(source, copy):
+    async def work():
+        async with pylog.aio.open(source) as store:
+            await store.backup(copy)
+
+    asyncio.run(work())
+    assert contents(copy) == contents(source)

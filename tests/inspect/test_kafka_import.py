@@ -7,6 +7,7 @@ import pytest
 
 import pylog
 from pylog._inspect.paths import open_path
+from tests.support import file_calls
 from tests.support.batches import batch, old_message
 from tests.support.broker_data import TRIMMED_START, broker_data  # noqa: F401
 from tests.support.rescue import assert_sound, batches_of, contents, fingerprint, flip, logs_of
@@ -196,3 +197,25 @@ def test_a_brokers_directory_is_imported_and_not_backed_up(made, copy):
     ):
         store.backup(copy)
     assert not copy.exists()
+
+
+def test_many_faults_in_one_segment_are_searched_for_once(made):
+    """A bad body just before a lost header makes the walk go back, which must not start afresh."""
+    log, costs = logs_of(made / "events-0")[-1], []
+    for count in 20, 80:
+        batches = [bytearray(batch(40 + number, [b"x" * 5000])) for number in range(5 * count)]
+        for number in range(0, len(batches), 5):
+            batches[number][100] ^= 1
+            batches[number + 2][:61] = b"\xff" * 61
+        log.write_bytes(b"".join(batches))
+        with file_calls.recorded(["read"]) as reads:
+            assert len(pylog.verify(made).damage) == 2 * count
+        costs.append(sum(read.arguments[2] for read in reads))
+    assert costs[1] < 8 * costs[0]  # Quadratic would be 16.
+
+
+def test_no_store_is_made_inside_the_data_directory_of_a_part(made):
+    for part in made / "events-0", logs_of(made / "events-0")[0]:
+        with pytest.raises(ValueError, match="within the source"):
+            pylog.salvage(part, made / "rescued")
+    assert not (made / "rescued").exists()
