@@ -129,11 +129,13 @@ class Inventory:
             reason = "the partition's directory is missing"
             findings.damage(Damage(path, 0, topic, index, None, reason))
             return None
-        if (found_id := self._topic_id(path)) not in (None, entry.id):
+        found_id = self._topic_id(path)
+        # An id has several spellings, since its last letter has bits to spare.
+        if found_id is not None and identity.id_bytes(found_id) != identity.id_bytes(entry.id):
             if self._is_listed(topic):
                 reason = f"it belongs to the topic with id {found_id}, not {entry.id}"
                 findings.damage(Damage(f"{path}/{names.STATE_FILE}", 0, topic, index, None, reason))
-            entry = replace(entry, id=found_id or entry.id)
+            entry = replace(entry, id=found_id)
         return Partition(self._directory, entry, index, mmap=False)
 
     def _check_store_file(self, findings: Findings) -> dict[str, Any] | None:

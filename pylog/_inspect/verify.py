@@ -15,8 +15,12 @@ from pylog._inspect.store_check import StoreCheck
 from pylog._native.directory import Directory
 from pylog._storage.backup import whole_segments
 from pylog._storage.broker.layout import parse_partition_name
+from pylog._storage.broker.sidecars import decode_checkpoint
 from pylog._storage.broker.storage import CLEANER_CHECKPOINT
 from pylog._storage.partition import Partition
+
+_WATERMARKS = "replication-offset-checkpoint"
+_MOST_CHECKPOINT_BYTES = 16 << 20
 
 
 def verify(path: str | os.PathLike[str]) -> Report:
@@ -89,4 +93,13 @@ def check_broker_partition(
     check = BrokerCheck(
         partition, findings, on_progress, sink, compacts or not (is_known and is_served)
     )
-    check.run(whole_segments([partition])[0], opened.offsets)
+    # Read first, so that a running broker's watermark is not ahead of the log as it is seen.
+    watermarks = decode_checkpoint(storage.directory.read(_WATERMARKS, _MOST_CHECKPOINT_BYTES))
+    (portion,) = whole_segments([partition])
+    check.run(portion, opened.offsets)
+    lost = range(portion.view.end, watermarks.get((partition.topic, partition.index), 0))
+    if lost and is_served and opened.offsets is None:
+        reason = "the log ends before its high watermark, among records that were not yet synced"
+        last = portion.view.shelf.segments[-1].path()
+        finding = check.finding(last, portion.view.extent.active.size_bytes, reason, lost)
+        findings.harmless(finding, "nothing, if a replica has them; otherwise they are lost")

@@ -127,6 +127,8 @@ def test_a_cut_is_a_torn_tail_only_past_the_recovery_point(made):
     report = pylog.verify(made)
     assert report.ok
     assert "a torn tail" in [finding.reason for finding in report.harmless]
+    (made / "replication-offset-checkpoint").write_text("0\n1\nevents 0 60\n")
+    assert pylog.verify(made).harmless[-1].offsets == range(58, 60)
     (made / "recovery-point-offset-checkpoint").write_text("0\n1\nevents 0 60\n")
     assert lost_offsets(pylog.verify(made)) == [range(58, 60)]
 
@@ -219,3 +221,11 @@ def test_no_store_is_made_inside_the_data_directory_of_a_part(made):
         with pytest.raises(ValueError, match="within the source"):
             pylog.salvage(part, made / "rescued")
     assert not (made / "rescued").exists()
+
+
+def test_a_topic_id_is_kept_however_its_last_letter_is_spelled(made, copy):
+    (made / "events-0/partition.metadata").write_text("version: 0\ntopic_id: " + "B" * 22)
+    pylog.salvage(made, copy)
+    assert_sound(copy)
+    with pylog.open(copy) as store:
+        assert store.topic("events").id == "B" * 22
