@@ -89,17 +89,18 @@ class Assignment:
         """Catch up with the group and the topics. Gives guards that fail at the next news."""
         self._fenced = self.is_settled = False
         self._subscription.counts()  # A deleted topic raises.
-        guards = []
+        guards: list[Guard] | None = None
         if self.membership is None:
             self._gain(self._subscription.everything() - self.followers.keys())
             self.is_settled = True
-        else:
+        while self.membership is not None and guards is None:
             guards = self._follow_group(self.membership)
         if announce and self._unannounced:
             self._announce()
-        return guards
+        return guards or []
 
-    def _follow_group(self, membership: Membership) -> list[Guard]:
+    def _follow_group(self, membership: Membership) -> list[Guard] | None:
+        """None if news cut it short."""
         if not membership.is_member():
             self.drop(self.followers)
             if self._closed or not membership.join():
@@ -114,8 +115,10 @@ class Assignment:
         self.drop(self.followers.keys() - membership.owns)
         # A stopped process may be holding the offsets' lock. The next refresh tries again.
         with suppress(Unavailable, Fenced):
-            due = membership.owns & membership.target
-            self._gain(due - self.followers.keys(), pack_guards(guards))
+            due = (membership.owns & membership.target) - self.followers.keys()
+            self._gain(due, pack_guards(guards))
+            if not due <= self.followers.keys():
+                return None
         self.is_settled = membership.is_member() and self.followers.keys() == membership.target
         return guards
 

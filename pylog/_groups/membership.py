@@ -1,8 +1,8 @@
 """One consumer's part in its group.
 
 There is no coordinator. Whoever changes the membership recomputes every target; each member then
-releases its own surplus, and claims only partitions that nobody owns. So a partition never has two
-owners. The one exception to "only its owner releases it" is eviction, which first clears the
+releases its own surplus, and only a partition that nobody owns is granted. So a partition never has
+two owners. The one exception to "only its owner releases it" is eviction, which first clears the
 member's token: a commit checks that word under the append lock of the offsets' partition.
 """
 
@@ -23,6 +23,7 @@ from pylog._storage.storage import Storage
 
 # A poll does not wait long for a member that was stopped with the lock: it tries again later.
 _LOCK_PATIENCE = 0.05
+_REREAD_INTERVAL = 2.0
 
 
 class Membership:
@@ -40,6 +41,7 @@ class Membership:
         self._life: Hold | None = None
         self._seat: Seat | None = None
         self._polls_word = 0
+        self._last_read: tuple[object, Roster] | None = None
         self._last_polls: dict[int, tuple[int, float]] = {}
 
     @property
@@ -74,7 +76,7 @@ class Membership:
         """Stop being a member without telling anyone. The others will find it dead."""
         if self._life is not None:
             self._life.close()
-        self._life = self._seat = None
+        self._life = self._seat = self._last_read = None
 
     def join(self, patience: float = _LOCK_PATIENCE) -> bool:
         self.forget()
@@ -107,8 +109,8 @@ class Membership:
                 self._publish(roster)
 
     def update(self, released: Collection[TopicPartition] = ()) -> None:
-        """Evict the dead and the stalled, let go of `released`, and claim what has become free."""
-        roster = self._file.read()
+        """Evict the dead and the stalled, let go of `released`, and hand out what is free."""
+        roster = self._read_if_changed()
         if not self._adopt(roster):
             return
         if not (released or self._claimable(roster) or self._is_stale(roster)):
@@ -116,19 +118,26 @@ class Membership:
         if (lock := self._try_lock()) is None:
             return
         with lock:
-            roster = self._file.read()
+            roster, self._last_read = self._file.read(), None
             if not self._adopt(roster):
                 return
-            news = self._tidy(roster) or bool(released)
             assert self._seat is not None
             seat, before = self._seat, self._seat.owns
             seat.owns -= set(released)
-            seat.owns |= self._claimable(roster)
-            try:
-                self._publish(roster, news)
-            except BaseException:
-                seat.owns &= before
-                raise
+            # Granting to all at once spares the others from queueing for the lock.
+            if any([self._tidy(roster), roster.grant(), released]):
+                try:
+                    self._publish(roster)
+                except BaseException:
+                    seat.owns &= before
+                    raise
+
+    def _read_if_changed(self) -> Roster:
+        """Also every few seconds: the file may be damaged, or its writer have died unheard."""
+        version = self.version(), time.monotonic() // _REREAD_INTERVAL
+        if self._last_read is None or self._last_read[0] != version or self.owns != self.target:
+            self._last_read = version, self._file.read()
+        return self._last_read[1]
 
     def _try_lock(self) -> Hold | None:
         return self._file.directory.try_lock(self._file.lock_name, _LOCK_PATIENCE)
@@ -192,9 +201,8 @@ class Membership:
             if word not in kept:
                 self.page.values[word] = 0
 
-    def _publish(self, roster: Roster, news: bool = True) -> None:
+    def _publish(self, roster: Roster) -> None:
         assert self.page is not None
         self._file.write(roster)
-        if news:
-            self.page.values[0] = (self.page.values[0] + 1) % 2**64
-            self._file.directory.wake_waiters()
+        self.page.values[0] = (self.page.values[0] + 1) % 2**64
+        self._file.directory.wake_waiters()

@@ -99,6 +99,14 @@ class Roster:
                 seats[name].target = target
         self.counts = counts
 
+    def grant(self) -> bool:
+        """Give each partition that nobody owns to the member it is meant for. True if any."""
+        owned = set[TopicPartition]().union(*(seat.owns for seat in self.seats.values()))
+        grants = [(seat, free) for seat in self.seats.values() if (free := seat.target - owned)]
+        for seat, free in grants:
+            seat.owns |= free
+        return bool(grants)
+
 
 def _parse(document: dict[str, Any]) -> Roster:
     seats = [

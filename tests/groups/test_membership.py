@@ -211,6 +211,13 @@ def test_nothing_is_delivered_until_on_assign_has_succeeded(topic, join, error):
     assert calls == [EVERYTHING] * 2
 
 
+def test_a_large_share_is_announced_whole(store):
+    store.create_topic("wide", partitions=40)
+    calls = []
+    store.consumer("wide", group="g", on_assign=calls.append).poll(timeout=0)
+    assert list(map(len, calls)) == [40]
+
+
 def test_a_failing_on_revoke_still_lets_go(join):
     first = join(on_revoke=lambda _: 1 / 0)
     settle([first], 4)
