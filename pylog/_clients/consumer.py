@@ -22,7 +22,7 @@ from pylog._clients.fetcher import Fetched, Fetcher
 from pylog._clients.follower import UNPLACED, Follower
 from pylog._clients.subscription import Options, Subscription
 from pylog._closing import Closing
-from pylog._errors import Closed, DecodeError, Fenced
+from pylog._errors import Closed, DecodeError, Fenced, OffsetOutOfRange
 from pylog._groups.assignors import TopicPartition
 from pylog._groups.group import bookmark_at
 from pylog._native import Record, guards_hold
@@ -118,8 +118,12 @@ class Consumer(Closing):
                     break
                 try:
                     self._fetched = self._fetcher.fetch(limit, one_partition=one_partition)
-                except BaseException:
+                except BaseException as error:
                     self._rewind(self._fetcher.followers)
+                    # Evicted since _attend: what has gone was for the next owner to read.
+                    member = self._assignment.membership
+                    if isinstance(error, OffsetOutOfRange) and member and not member.is_member():
+                        continue
                     raise
                 if self._fetched:
                     self._holder = get_ident()
