@@ -1,6 +1,7 @@
 #include "survey.h"
 
 #include "bytes.h"
+#include "crc32c.h"
 
 enum { WINDOW_BYTES = 256 * 1024 };
 
@@ -19,8 +20,7 @@ static pl_status fetch(window *window, int64_t position, int64_t size_bytes, con
     if (size_bytes > window->limit_bytes - position)
         return PL_OK;
     if (position + size_bytes > window->position + (int64_t)content->size_bytes) {
-        size_t wanted =
-            (size_t)pl_min(pl_max(size_bytes, WINDOW_BYTES), window->limit_bytes - position);
+        size_t wanted = (size_t)pl_min(WINDOW_BYTES, window->limit_bytes - position);
         window->position = position;
         content->size_bytes = 0;
         if (!pl_buffer_reserve(content, wanted))
@@ -31,6 +31,24 @@ static pl_status fetch(window *window, int64_t position, int64_t size_bytes, con
             return PL_OK;
     }
     *data = content->data + (position - window->position);
+    return PL_OK;
+}
+
+/* A window at a time, so that a damaged length cannot ask for much memory. */
+static pl_status check_crc(window *window, int64_t position, const pl_batch *batch,
+                           uint32_t expected, bool *intact, pl_error *error) {
+    int64_t end = position + batch->size_bytes;
+    uint32_t crc = 0;
+    *intact = false;
+    for (position += PL_AT_ATTRIBUTES; position < end; position += WINDOW_BYTES) {
+        const uint8_t *data;
+        int64_t size_bytes = pl_min(end - position, WINDOW_BYTES);
+        PL_TRY(fetch(window, position, size_bytes, &data, error));
+        if (!data)
+            return PL_OK;
+        crc = pl_crc32c(crc, data, (size_t)size_bytes);
+    }
+    *intact = crc == expected;
     return PL_OK;
 }
 
@@ -46,8 +64,10 @@ static pl_status survey_window(window *window, const pl_survey *survey, pl_summa
         if (batch.producer_id == PL_CONDITIONAL_PRODUCER &&
             summary->size_bytes + batch.size_bytes > survey->committed_bytes)
             return PL_OK;
-        PL_TRY(fetch(window, summary->size_bytes, batch.size_bytes, &data, error));
-        if (!data || !pl_batch_crc_matches(data, &batch))
+        bool intact;
+        PL_TRY(check_crc(window, summary->size_bytes, &batch,
+                         (uint32_t)pl_get_i32(data + PL_AT_CRC), &intact, error));
+        if (!intact)
             return PL_OK;
         if (!pl_summary_add(summary, &batch, survey->interval_bytes, entries))
             return pl_fail_memory(error);

@@ -212,7 +212,7 @@ class StoreCheck(Check):
         position = view.extent.active.size_bytes
         if (log := segment.open(growing=False)) is None:
             return
-        place = self.partition._topic_id, segment.base_offset, self.partition.index
+        place = self.partition.topic_id, segment.base_offset, self.partition.index
         source, committed_bytes = offline.replayed(self.partition.home, ForgivingSource(log), place)
         if is_zeros(source, position, source.size_bytes):
             return

@@ -39,8 +39,8 @@ class Partition:
         self.path = names.partition_directory(entry.name, index)
         self.home = Home(directory, self.path, mmap, entry.settings.index_interval_bytes)
         self.reader = Reader(entry.name, index, entry.inflate_limit_bytes)
-        self._topic_id = id_bytes(entry.id)
-        self.handle = Handle(directory, self.path, self._topic_id, index, self.home.interval_bytes)
+        self.topic_id = id_bytes(entry.id)
+        self.handle = Handle(directory, self.path, self.topic_id, index, self.home.interval_bytes)
         if self.handle.layout_version is None:
             directory.open(self.path).close()  # A reader does without a page, but not without this.
         self.lookup: Lookup | None = None
@@ -95,7 +95,7 @@ class Partition:
     def _load(self, extent: Extent, last: View | None) -> View:
         layout = read_layout(self.home)
         if not extent.live:
-            found = offline.examine(self.home, layout, self._topic_id, self.index)
+            found = offline.examine(self.home, layout, self.topic_id, self.index)
             extent = Extent(*extent[:3], *found.progress, found.active.next_offset, 0, found.active)
             return View(extent, self._shelve(layout, extent, None), found.patch, found.damage)
         reusable = last and last.extent.rewrite_version == extent.rewrite_version

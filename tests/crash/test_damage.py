@@ -194,3 +194,14 @@ def test_a_lost_partition_that_the_journal_names_stops_transactions_but_not_appe
         with pytest.raises(pylog.CorruptLog, match="events-0"), store.transaction() as transaction:
             transaction.append("healthy", b"e")
         assert values_of(store.topic("healthy")) == [b"c", b"d"]
+
+
+def test_recovery_keeps_an_unsynced_batch_larger_than_its_window(children, path):
+    values = [b"small", bytes(range(256)) * 4000, b"after"]
+
+    def write_and_die():
+        pylog.open(path).create_topic("events", fsync=False).append_many(values)
+        die()
+
+    children.run(write_and_die)
+    assert values_after_reopening(path) == values
