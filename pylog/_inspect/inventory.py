@@ -129,7 +129,7 @@ class Inventory:
             reason = "the partition's directory is missing"
             findings.damage(Damage(path, 0, topic, index, None, reason))
             return None
-        found_id = self.topic_id(path)
+        found_id = self._topic_id(path)
         # An id has several spellings, since its last letter has bits to spare.
         if found_id is not None and identity.id_bytes(found_id) != identity.id_bytes(entry.id):
             if self._is_listed(topic):
@@ -181,7 +181,7 @@ class Inventory:
             if self._scope.topic is not None and self._scope[1:3] != (topic, index):
                 continue
             path = names.partition_directory(topic, index)
-            found_id = self.topic_id(path)
+            found_id = self._topic_id(path)
             if not self._is_worth_keeping(path, found_id):
                 continue
             if self._stored is not None:

@@ -78,7 +78,7 @@ class BrokerCatalog(CatalogFile):
         topics = {}
         for topic, (index, site) in last.items():
             config = {"cleanup_policy": "compact"} if topic in compacted else {}
-            stored = {"id": self.topic_id(topic, site), "partitions": 1, "config": config}
+            stored = {"id": self._topic_id(topic, site), "partitions": 1, "config": config}
             topics[topic] = stored, index + 1
         document = {"topics": {name: stored for name, (stored, _) in topics.items()}}
         parsed = catalog.parse({**document, "defaults": {}, "deleting": {}})
