@@ -33,6 +33,8 @@ _log = logging.getLogger("pylog")
 
 _BUFFER_BYTES = 32 * MIB
 _CHECK_EVERY_BYTES = 256 * KIB
+# A topic with a capacity takes or refuses a write whole, so each must be a small part of that.
+_WRITES_PER_CAPACITY = 8
 # The thread is no daemon, so that a normal exit waits for it. It looks out for one this often.
 _EXIT_CHECK = 0.05
 _IDLE_LIFE = 1.0
@@ -44,7 +46,8 @@ class _Outbox:
 
     log: TopicLog
     staging: Staging
-    check_at_bytes: int
+    seal_at_bytes: int
+    check_at_bytes: int = 0
 
 
 class Producer(Closing):
@@ -138,12 +141,15 @@ class Producer(Closing):
         if not self._caller_makes_way:
             self._make_way(name)
         route, log = self._context.route(name), self._context.storage.log(name)
+        capacity_bytes = log.entry().settings.capacity_bytes
+        seal_at_bytes = capacity_bytes // _WRITES_PER_CAPACITY if capacity_bytes else INT64_MAX
         with self._changed:
             self._check()
             outbox = self._open.get(name)
             if outbox is None or outbox.staging.route is not route:
                 self._seal(name)
-                self._open[name] = outbox = _Outbox(log, Staging(route, self._partitioner), 0)
+                staging = Staging(route, self._partitioner)
+                self._open[name] = outbox = _Outbox(log, staging, seal_at_bytes)
             self._shortcuts[topic] = outbox
             return outbox
 
@@ -180,12 +186,14 @@ class Producer(Closing):
     def _on_growth(self, outbox: _Outbox) -> None:
         """After an outbox's first record, and then now and again."""
         size_bytes = outbox.staging.size_bytes
-        outbox.check_at_bytes = size_bytes + _CHECK_EVERY_BYTES
+        outbox.check_at_bytes = min(size_bytes + _CHECK_EVERY_BYTES, outbox.seal_at_bytes)
         if size_bytes < self._batch_bytes:
             outbox.check_at_bytes = min(outbox.check_at_bytes, self._batch_bytes)
         with self._changed:
             if full := self._is_full():
                 self._seal(*self._open)
+            elif full := size_bytes >= outbox.seal_at_bytes:
+                self._seal(outbox.log.name)
         self._schedule(0 if full or size_bytes >= self._batch_bytes else self._linger)
 
     def _schedule(self, delay: float) -> None:

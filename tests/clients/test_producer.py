@@ -262,3 +262,18 @@ def test_closing_the_store_flushes_and_closes_its_producers(path):
         assert values(store.topic("events").read()) == [b"v"]
         with pytest.raises(pylog.Unsupported):
             store.producer()
+
+
+def test_a_burst_larger_than_a_spool_fills_it_and_gives_back_the_rest(store):
+    spool = store.create_topic("spool", retain_for="uploader", retention_bytes=1 << 20)
+    sent = [b"%05d" % number * 1000 for number in range(251)]
+    producer, taken = store.producer(linger_ms=NEVER_MS), 0
+    with pytest.raises(pylog.TopicFull, match="uploader") as caught:
+        for value in sent:
+            producer.send(spool, value)
+            taken += 1
+        producer.flush()
+    producer.close()
+    stored = [record.value for record in spool.read()]
+    assert len(stored) > 175
+    assert stored + [record.value for record in caught.value.unsent] == sent[:taken]
