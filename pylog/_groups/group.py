@@ -124,9 +124,15 @@ class Group:
         self._file.delete()
 
     def _expire(self, before_ms: int) -> None:
-        """Delete the group if it has neither committed nor had a member since then."""
+        """Delete the group if it has neither committed nor had a member since then.
+
+        One that a topic is retained for stays: without its offsets it would hold everything again.
+        """
 
         def is_idle() -> bool:
+            topics = self._storage.catalog().topics.values()
+            if any(self.name in entry.settings.retain_for for entry in topics):
+                return False
             commits = self._commits.everything().items()
             times = [commit.time_ms for key, commit in commits if key.group == self.name]
             return bool(max([*times, self._file.read().document.get("changed_ms", 0)]) <= before_ms)

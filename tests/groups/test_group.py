@@ -111,3 +111,16 @@ def test_offsets_expire_only_when_asked_and_only_without_members(no_background, 
         run_round(store)
         assert store.groups() == ["attended"]
         assert store.group("attended").offsets() == {FIRST: 1}
+
+
+def test_a_group_that_a_topic_is_retained_for_never_expires(no_background, clock, store):
+    fill(store.create_topic("events"), 1)
+    spool = store.create_topic("spool", retain_for="uploader")
+    for name in ("idle", "uploader"):
+        store.group(name).seek("latest", topic="events")
+    store.group("uploader").seek("latest", topic=spool.name)
+    store.set_defaults(offsets_retention_ms=DAY_MS)
+    clock.advance(1000 * DAY_MS)
+    run_round(store)
+    assert store.groups() == ["uploader"]
+    assert store.group("uploader").offsets() == {FIRST: 1, ("spool", 0): 0}
