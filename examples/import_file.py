@@ -2,7 +2,8 @@
 
 Each chunk is a transaction whose sequence is the byte at which the chunk ends. So the store itself
 knows where to go on, and a chunk that was committed just before a kill is not stored again. The
-file must not change until the import is done.
+file is known by its path and contents: one that was replaced or changed is a new import, from its
+first line. It must not be written to while this runs.
 
     python examples/import_file.py data lines big.txt
 """
@@ -21,10 +22,11 @@ CHUNK_LINES = 1000
 def import_file(store: pylog.Store, name: str, path: str) -> int:
     """Gives how many lines this call stored."""
     topic, stored = store.create_topic(name, exist_ok=True), 0
-    # With the topic's id, a topic that is deleted and made again starts from the beginning.
-    source = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()
-    import_id = f"import {source} into {topic.id}"
     with open(path, "rb") as file:
+        source = hashlib.sha256(os.fsencode(os.path.realpath(path)))
+        contents = hashlib.file_digest(file, "sha256")
+        # With the topic's id, a topic that is deleted and made again starts from the beginning.
+        import_id = f"import {source.hexdigest()} {contents.hexdigest()} into {topic.id}"
         file.seek(store.last_sequence(import_id) or 0)
         while lines := list(islice(file, CHUNK_LINES)):
             with store.transaction(id=import_id, sequence=file.tell()) as transaction:

@@ -2,7 +2,8 @@
 
 pylog cannot commit to another database. So the offsets live in SQLite, change in the same
 transaction as the rows, and are restored by on_assign. The group only shares out the partitions
-among any number of these. It ends when it has caught up.
+among any number of these. Offsets go by the topic's id, so a topic that is deleted and made again
+is read from its beginning. It ends when it has caught up.
 
     echo '{"account": "ann", "cents": 250}' | pylog write data payments
     python examples/into_sqlite.py data totals.db
@@ -18,7 +19,7 @@ import pylog
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS totals (account TEXT PRIMARY KEY, cents INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS offsets (
-    topic TEXT, partition INTEGER, next INTEGER NOT NULL, PRIMARY KEY (topic, partition)
+    topic_id TEXT, partition INTEGER, next INTEGER NOT NULL, PRIMARY KEY (topic_id, partition)
 );
 """
 ADD = (
@@ -26,22 +27,22 @@ ADD = (
 )
 
 
-def saved_offsets(database: sqlite3.Connection) -> dict[tuple[str, int], int]:
-    rows = database.execute("SELECT topic, partition, next FROM offsets")
-    return {(topic, partition): offset for topic, partition, offset in rows}
+def saved_offsets(database: sqlite3.Connection, topic: pylog.Topic) -> dict[tuple[str, int], int]:
+    rows = database.execute("SELECT partition, next FROM offsets WHERE topic_id = ?", [topic.id])
+    return {(topic.name, partition): offset for partition, offset in rows}
 
 
-def apply(database: sqlite3.Connection, records: list[pylog.Record]) -> None:
+def apply(database: sqlite3.Connection, topic: pylog.Topic, records: list[pylog.Record]) -> None:
     with database:
         database.execute("BEGIN IMMEDIATE")
         # If this process stalled, its partitions' next owner may have applied these already.
-        saved = saved_offsets(database)
+        saved = saved_offsets(database, topic)
         for record in records:
-            place = record.topic, record.partition
-            if record.offset >= saved.get(place, 0):
+            if record.offset >= saved.get((topic.name, record.partition), 0):
                 database.execute(ADD, json.loads(record.value))
                 database.execute(
-                    "REPLACE INTO offsets VALUES (?, ?, ?)", (*place, record.offset + 1)
+                    "REPLACE INTO offsets VALUES (?, ?, ?)",
+                    (topic.id, record.partition, record.offset + 1),
                 )
 
 
@@ -55,11 +56,12 @@ def main() -> None:
         closing(sqlite3.connect(arguments.database, timeout=60)) as database,
     ):
         database.executescript(SCHEMA)
+        topic = store.topic("payments")
         with store.consumer(
-            "payments", group="totals", stop="latest", on_assign=lambda _: saved_offsets(database)
+            topic, group="totals", stop="latest", on_assign=lambda _: saved_offsets(database, topic)
         ) as consumer:
             while records := consumer.poll(max_records=20):
-                apply(database, records)
+                apply(database, topic, records)
 
 
 if __name__ == "__main__":

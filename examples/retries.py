@@ -2,7 +2,8 @@
 
 A job that fails moves to jobs.retry1, then to jobs.retry2, then to jobs.dead, in the transaction
 that commits its offset. Each retry topic has one delay, so its records fall due in order. The
-headers give the origin, the last error and the attempts. It ends when no job is waiting.
+headers give the origin, the last error and the attempts. If a job with those headers, or its
+result, is too large to store, jobs.dead gets only the three headers. It ends once no job waits.
 
     printf '21\\nnonsense\\n4\\n' | pylog write data jobs
     python examples/retries.py data
@@ -25,18 +26,28 @@ def handle(value: bytes) -> str:
     return str(int(value) * 2)
 
 
+def failure_headers(job: pylog.Record, error: Exception) -> dict[str, bytes | None]:
+    attempts = STAGES.index(job.topic) + 1
+    here = f"{job.topic}-{job.partition}@{job.offset}".encode()
+    return {
+        "origin": here if attempts == 1 else dict(job.headers).get("origin", here),
+        "error": repr(error)[:1000].encode(),
+        "attempts": b"%d" % attempts,
+    }
+
+
 def attempt(transaction: pylog.Transaction, job: pylog.Record) -> None:
     try:
-        result = handle(job.value)
+        topic, value, headers = RESULTS, handle(job.value), []
     except Exception as error:
-        attempts = STAGES.index(job.topic) + 1
-        headers = dict(job.headers)
-        if attempts == 1:
-            headers["origin"] = f"{job.topic}-{job.partition}@{job.offset}".encode()
-        headers |= {"error": repr(error)[:1000].encode(), "attempts": b"%d" % attempts}
-        transaction.append([*STAGES, DEAD][attempts], job.value, key=job.key, headers=headers)
-    else:
-        transaction.append(RESULTS, result, key=job.key)
+        topic, value = [*STAGES, DEAD][STAGES.index(job.topic) + 1], job.value
+        ours = failure_headers(job, error)
+        # A list, since the job's own headers may repeat a name.
+        headers = [header for header in job.headers if header[0] not in ours] + [*ours.items()]
+    try:
+        transaction.append(topic, value, key=job.key, headers=headers)
+    except pylog.RecordTooLarge as error:  # No retry would fit. The origin says where the job is.
+        transaction.append(DEAD, None, headers=failure_headers(job, error))
 
 
 def due_at(job: pylog.Record, delay: float) -> float:

@@ -160,3 +160,37 @@ def test_the_importer_stores_each_line_once(path, tmp_path, kill_until_done):
     assert len(kill_until_done(*arguments, most_steps=4000, progress=progress)) > 4
     assert subprocess.check_output(command(*arguments)) == b"stored 0 lines\n"
     assert values_after_reopening(path, "lines") == lines
+
+
+def test_the_importer_takes_a_replaced_file_from_its_first_line(path, tmp_path):
+    file = tmp_path / "lines.txt"
+    for contents in b"a\nb\n", b"c\nd\ne\n":
+        file.write_bytes(contents)
+        subprocess.check_output(command("import_file.py", path, "lines", file))
+    assert values_after_reopening(path, "lines") == [b"a", b"b", b"c", b"d", b"e"]
+
+
+def test_sqlite_gets_all_of_a_topic_that_was_made_again(store, path, tmp_path):
+    for cents in 1, 10:
+        store.create_topic("payments").append(json.dumps({"account": "ann", "cents": cents}))
+        subprocess.check_call(command("into_sqlite.py", path, tmp_path / "totals.db"))
+        store.delete_topic("payments")
+    with closing(sqlite3.connect(tmp_path / "totals.db")) as database:
+        assert database.execute("SELECT * FROM totals").fetchall() == [("ann", 11)]
+
+
+def test_retries_keep_repeated_headers_and_get_past_what_is_too_large(store, path):
+    for name in "jobs.retry1", "results":
+        store.create_topic(name, max_message_bytes=1024)
+    jobs, tags = store.create_topic("jobs"), [("tag", b"a"), ("tag", b"b")]
+    jobs.append_many(["x" * 900, "1" * 2000, "21"])
+    jobs.append("bad", headers=tags)
+    subprocess.check_call(command("retries.py", path, "--delay", "0"))
+    dead = list(store.topic("jobs.dead").read())
+    assert [(dict(record.headers)["origin"], record.value) for record in dead] == [
+        (b"jobs-0@0", None),
+        (b"jobs-0@1", None),
+        (b"jobs-0@3", b"bad"),
+    ]
+    assert [header for header in dead[2].headers if header[0] == "tag"] == tags
+    assert values_of(store.topic("results")) == [b"42"]
