@@ -36,6 +36,12 @@ class Claim:
     """What the guards point into."""
 
 
+def interrupted_once_stored(error: BaseException, offsets: Staging) -> bool:
+    """A signal handler may raise just as a write returns. That commit stands, and must be noted,
+    or a later fence would go back past it."""
+    return not isinstance(error, Error) and bool(offsets.stored())
+
+
 class Assignment:
     def __init__(self, context: Context, subscription: Subscription, options: Options) -> None:
         self._context = context
@@ -216,14 +222,19 @@ class Assignment:
 
     def _offsets_of(self, upto: Upto) -> dict[TopicPartition, int]:
         if isinstance(upto, Record):
+            self._check_reads(upto.topic)
             return {(upto.topic, upto.partition): places.check_offset(upto.offset + 1)}
         if not isinstance(upto, Mapping):
             raise TypeError(f"upto must be a Record or Offsets, not {type(upto).__name__}")
         counts = self._subscription.counts()
         for place in upto:  # parse_place would pass over these, and they would seem committed.
-            if isinstance(place, tuple) and place and place[0] not in counts:
-                raise Fenced(f"this consumer does not read topic {place[0]!r}")
+            if isinstance(place, tuple) and place:
+                self._check_reads(place[0])
         return places.parse_place(upto, "upto", counts).offsets
+
+    def _check_reads(self, topic: str) -> None:
+        if topic not in self._subscription.logs:
+            raise ValueError(f"this consumer does not read topic {topic!r}")
 
     def _claim(self, bookmarks: dict[Follower, Bookmark]) -> Claim:
         """An evicted member's token fails the write, so there is no need to check it here."""
@@ -241,17 +252,26 @@ class Assignment:
         if claim.bookmarks:
             staging = self._context.commits.table.new_staging()
             self.stage(claim, staging)
-            _native.write((staging,), False, True, claim.guards)
+            try:
+                _native.write((staging,), False, True, claim.guards)
+                self._note_bookmarks(claim)
+            except BaseException as error:
+                if interrupted_once_stored(error, staging):
+                    self._note_bookmarks(claim)
+                raise
 
     def commit(self, claim: Claim) -> None:
         try:
             self._write(claim)
         except Fenced:
             raise self.fence() from None
-        self.note_committed(claim)
+        self._lost_uncommitted = False
 
     def note_committed(self, claim: Claim) -> None:
         self._lost_uncommitted = False
+        self._note_bookmarks(claim)
+
+    def _note_bookmarks(self, claim: Claim) -> None:
         for follower, bookmark in claim.bookmarks.items():
             follower.committed = bookmark
 

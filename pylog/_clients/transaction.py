@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from pylog import _native
-from pylog._clients.assignment import Claim, Upto
+from pylog._clients.assignment import Claim, Upto, interrupted_once_stored
 from pylog._clients.consumer import Consumer
 from pylog._clients.context import Context
 from pylog._errors import Closed, Error, Fenced, RecordTooLarge
@@ -42,10 +42,11 @@ class Transaction:
         self._claims: list[tuple[Consumer, Claim]] = []
         self._entered = self._ended = self._duplicate = False
         self._doom: Error | None = None
+        self._fenced: list[Consumer] = []
 
     @property
     def duplicate(self) -> bool:
-        """After the block: whether its sequence had been seen, so that nothing was stored."""
+        """Whether its sequence had been seen, so nothing was stored. False until the block ends."""
         return self._duplicate
 
     def __enter__(self) -> Self:
@@ -62,7 +63,7 @@ class Transaction:
                 self._commit()
         finally:
             self._ended = True
-            self._stagings, self._claims = {}, []
+            self._stagings, self._claims, self._fenced = {}, [], []
 
     def _check_open(self) -> None:
         if self._ended or not self._entered:
@@ -128,8 +129,8 @@ class Transaction:
     def commit_offsets(self, consumer: Consumer, upto: Upto = None) -> None:
         """Make what `consumer.commit(upto)` would commit now a part of this transaction.
 
-        If the consumer has lost a partition by the end, the whole transaction raises Fenced, and
-        the consumer goes back to its last commit.
+        If the consumer has lost a partition, the end of the block raises Fenced, and all the
+        transaction's consumers go back to their last commits.
         """
         self._check_open()
         if not isinstance(consumer, Consumer):
@@ -142,16 +143,18 @@ class Transaction:
             )
         try:
             self._claims.append((consumer, consumer._claim(upto, in_transaction=True)))
-        except Fenced as error:
-            self._doom = error
-            self._fence_all()
-            raise
+        except Fenced:  # Raising now would hide the consumers yet to come, which must go back too.
+            self._fenced.append(consumer)
 
-    def _fence_all(self) -> list[Fenced]:
+    def _fence_all(self) -> Fenced:
         """Whichever consumer is to blame, the work of all is lost."""
-        return [consumer._assignment.fence() for consumer, _ in self._claims]
+        consumers = self._fenced + [consumer for consumer, _ in self._claims]
+        errors = [consumer._assignment.fence() for consumer in consumers]
+        return errors[0]
 
     def _commit(self) -> None:
+        if self._fenced:
+            raise self._fence_all()
         if self._id is None:
             self._write([])
             return
@@ -171,7 +174,19 @@ class Transaction:
         guards = b"".join([claim.guards for _, claim in self._claims])
         try:
             _native.write(tuple(stagings), True, True, guards)
+            self._note_committed()
         except Fenced:
-            raise self._fence_all()[0] from None
+            if any(consumer._closed for consumer, _ in self._claims):
+                raise Closed(
+                    "a consumer was closed before the transaction that commits its offsets ended, "
+                    "so nothing was stored"
+                ) from None
+            raise self._fence_all() from None
+        except BaseException as error:
+            if self._claims and interrupted_once_stored(error, offsets):
+                self._note_committed()
+            raise
+
+    def _note_committed(self) -> None:
         for consumer, claim in self._claims:
             consumer._assignment.note_committed(claim)

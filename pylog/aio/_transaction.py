@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Self
 
 import pylog
@@ -19,8 +20,8 @@ from pylog.aio._topic import Topic, name_of
 class Transaction(Proxy[pylog.Transaction]):
     """See `pylog.Transaction`. Only leaving the `async with` block waits; the methods just buffer.
 
-    Cancelled inside the block, it stores nothing. Cancelled while leaving, it still commits or
-    fails as a whole: an `id` and a `sequence` tell which.
+    Cancelled inside the block, it stores nothing. Cancelled while leaving, it first waits for the
+    commit to succeed or fail as a whole: the group's offsets or `last_sequence` then tell which.
     """
 
     def _opened(self) -> pylog.Transaction:
@@ -39,8 +40,16 @@ class Transaction(Proxy[pylog.Transaction]):
     async def __aexit__(self, *exception: object) -> None:
         if exception[0] is not None:
             self._opened().__exit__(*exception)
-        else:
-            await asyncio.shield(self._workers.run(self._opened().__exit__, *exception))
+            return
+        commit = self._workers.run(self._opened().__exit__, *exception)
+        try:
+            await asyncio.shield(commit)
+        except asyncio.CancelledError as cancellation:
+            # Or the caller would go on from offsets that the commit is about to change.
+            while not commit.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([commit])
+            raise cancellation from commit.exception()
 
     def append(
         self,

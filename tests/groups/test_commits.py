@@ -46,8 +46,8 @@ def test_commit_up_to_a_record_covers_its_partition_alone(store):
     [
         ({PLACE: 11}, pylog.OffsetOutOfRange),
         ({PLACE: -1}, ValueError),
-        ({PLACE: 1, ("misspelt", 0): 1}, pylog.Fenced),
-        (pylog.Record("other", 0, 0, 0), pylog.Fenced),
+        ({PLACE: 1, ("misspelt", 0): 1}, ValueError),
+        (pylog.Record("other", 0, 0, 0), ValueError),
         ("latest", TypeError),
     ],
 )

@@ -54,7 +54,7 @@ def test_an_exception_or_a_cancellation_in_the_block_stores_nothing(run, outputs
     assert outputs() == []
 
 
-def test_the_loop_runs_during_a_commit_which_a_cancellation_leaves_whole(run, outputs):
+def test_the_loop_runs_during_a_commit_which_a_cancellation_waits_for(run, outputs):
     syncing, resume = threading.Event(), threading.Event()
 
     def hold(call):
@@ -71,12 +71,14 @@ def test_the_loop_runs_during_a_commit_which_a_cancellation_leaves_whole(run, ou
         with file_calls.intercepted(hold, ["sync"]):
             task = asyncio.create_task(commit(store))
             await asyncio.to_thread(syncing.wait, 60)
-            task.cancel()
-            await asyncio.wait([task])
+            for _ in range(2):
+                task.cancel()
+                ended_early, _ = await asyncio.wait([task], timeout=0.02)
             resume.set()
-        return task.cancelled(), await commit(store)
+            await asyncio.wait([task])
+        return ended_early, task.cancelled(), await store.last_sequence("job"), await commit(store)
 
-    assert run(work) == (True, True)
+    assert run(work) == (set(), True, 1, True)
     assert outputs() == [b"x", b"y"]
 
 
@@ -92,14 +94,14 @@ def test_tasks_commit_side_by_side(run, outputs):
     assert outputs() == sorted(values * 2)
 
 
-def test_fencing_and_misuse_raise_as_they_do_without_asyncio(run, outputs, consumer):
+def test_misuse_raises_as_it_does_without_asyncio(run, outputs, consumer):
     async def work(store):
         transaction = store.transaction()
         with pytest.raises(pylog.Closed, match="with-block"):
             transaction.append("left", b"x")
         member = await store.consumer("input", group="others")
         await member.poll()
-        with pytest.raises(pylog.Fenced):
+        with pytest.raises(pylog.Closed, match="consumer was closed"):
             async with transaction:
                 transaction.append("left", b"x")
                 with pytest.raises(TypeError, match=r"pylog\.aio\.Consumer"):

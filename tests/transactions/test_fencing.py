@@ -3,6 +3,7 @@
 import pytest
 
 import pylog
+from pylog import _native
 from pylog._clients.fetcher import Fetcher
 from tests.support.processes import wait_until
 
@@ -32,13 +33,14 @@ def test_eviction_after_commit_offsets_fences_the_whole_transaction(store, outpu
     assert sum(store.group("workers").lag().values()) == 4
 
 
-def test_catching_fenced_in_the_block_does_not_let_the_rest_commit(store, outputs, stalled):
+def test_eviction_before_commit_offsets_is_raised_at_the_end_of_the_block(store, outputs, stalled):
     evict(store)
     with pytest.raises(pylog.Fenced), store.transaction() as transaction:
         transaction.append("left", b"x")
-        with pytest.raises(pylog.Fenced):
-            transaction.commit_offsets(stalled)
-    assert outputs() == []
+        transaction.commit_offsets(stalled)
+        transaction.append("left", b"y")
+        reached_the_end = True
+    assert (outputs(), reached_the_end) == ([], True)
 
 
 def test_a_fenced_consumer_must_poll_again_and_then_gets_the_same_records(store, outputs, stalled):
@@ -77,9 +79,12 @@ def test_a_rebalance_that_waits_for_the_next_poll_fences_nothing(store, outputs,
     assert (outputs(), sum(store.group("workers").lag().values())) == ([b"x"], 0)
 
 
-def test_closing_the_consumer_inside_the_block_fences_it(store, outputs, consumer):
+def test_closing_the_consumer_inside_the_block_raises_closed(store, outputs, consumer):
     consumer.poll()
-    with pytest.raises(pylog.Fenced), store.transaction() as transaction:
+    with (
+        pytest.raises(pylog.Closed, match="consumer was closed"),
+        store.transaction() as transaction,
+    ):
         transaction.append("left", b"x")
         transaction.commit_offsets(consumer)
         consumer.close()
@@ -98,6 +103,61 @@ def test_every_consumer_of_a_fenced_transaction_goes_back(store, stalled, evicte
             if evicted_first:
                 transaction.commit_offsets(stalled)
         assert len(other.poll(timeout=0)) == len(records) == 4
+
+
+def test_a_consumer_named_after_the_fenced_one_goes_back_too(store, stalled):
+    evict(store)
+    with store.consumer("input", group="others") as other:
+        records = other.poll()
+        with pytest.raises(pylog.Fenced, match="workers"), store.transaction() as transaction:
+            transaction.commit_offsets(stalled)
+            transaction.commit_offsets(other)
+        assert len(other.poll(timeout=0)) == len(records) == 4
+
+
+@pytest.mark.parametrize("upto", [{("typo", 0): 1}, pylog.Record("typo", 0, 0, 0)])
+def test_a_topic_that_the_consumer_does_not_read_is_bad_input(store, outputs, consumer, upto):
+    with pytest.raises(ValueError, match="does not read"), store.transaction() as transaction:
+        transaction.append("left", b"x")
+        transaction.commit_offsets(consumer, upto)
+    assert outputs() == []
+
+
+@pytest.mark.parametrize("stored", [True, False])
+@pytest.mark.parametrize("in_transaction", [True, False])
+def test_a_fence_after_an_interrupted_commit_goes_back_to_what_is_stored(
+    store, consumer, monkeypatch, in_transaction, stored
+):
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        if stored:
+            _native.write(*arguments)
+        raise KeyboardInterrupt
+
+    assert len(consumer.poll()) == 4
+    monkeypatch.setattr(_native, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        if in_transaction:
+            with store.transaction() as transaction:
+                transaction.commit_offsets(consumer)
+        else:
+            consumer.commit()
+    with store.consumer("input", group="workers"):
+        with pytest.raises(pylog.Fenced), store.transaction() as transaction:
+            transaction.commit_offsets(consumer)
+            transaction.append("input", b"x")
+            wait_until(lambda: not consumer.poll(timeout=0) and len(consumer.assignment()) == 1)
+        assert list(consumer.positions().values()) == [2 if stored else 0]
+
+
+def test_a_duplicate_is_known_only_at_the_end_and_leaves_its_consumer_ahead(store, consumer):
+    with store.transaction(id="job", sequence=1):
+        consumer.poll()
+    with store.transaction(id="job", sequence=1) as transaction:
+        transaction.commit_offsets(consumer)
+        assert not transaction.duplicate
+    assert (transaction.duplicate, store.group("workers").offsets()) == (True, {})
+    assert consumer.positions() == dict.fromkeys(BOTH, 2)
 
 
 def test_a_member_evicted_within_a_poll_misses_nothing_that_its_heir_let_expire(
