@@ -19,7 +19,12 @@ typedef struct {
     int partition;
     int64_t delivered_bytes;
     bool exhausted; /* As take() found. */
-    bool busy;      /* In a call that has let go of the GIL. */
+    /* Set by follow(). */
+    PyObject *owner; /* Keeps the partition alive. */
+    const pl_partition *growing;
+    int64_t base_offset, first_byte;
+    uint64_t layout_version;
+    bool busy; /* In a call that has let go of the GIL. */
 } py_cursor;
 
 static PyObject *cursor_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(names)) {
@@ -55,6 +60,7 @@ static void cursor_dealloc(PyObject *object) {
     Py_XDECREF(self->key);
     Py_XDECREF(self->unpack);
     Py_XDECREF(self->damage);
+    Py_XDECREF(self->owner);
     Py_TYPE(object)->tp_free(object);
 }
 
@@ -109,15 +115,45 @@ static PyObject *cursor_next(PyObject *object) {
     return check_idle((py_cursor *)object) ? next_record((py_cursor *)object) : NULL;
 }
 
-static PyObject *cursor_take(PyObject *object, PyObject *limit) {
-    Py_ssize_t wanted = PyLong_AsSsize_t(limit);
-    PyObject *records = PyErr_Occurred() ? NULL : PyList_New(0);
+/* follow(owner, partition, base_offset, position, layout_version): the data is a mapping of the
+ * active segment from `position` on, and each take() reads as far as is visible by then. */
+static PyObject *cursor_follow(PyObject *object, PyObject *arguments) {
     py_cursor *self = (py_cursor *)object;
+    PyObject *owner;
+    if (!PyArg_ParseTuple(arguments, "OO&LLK", &owner, py_address, &self->growing,
+                          &self->base_offset, &self->first_byte, &self->layout_version))
+        return NULL;
+    Py_XSETREF(self->owner, Py_NewRef(owner));
+    self->cursor.size_bytes = 0;
+    Py_RETURN_NONE;
+}
+
+/* False if the log has done anything but grow within the mapping. */
+static bool catch_up(py_cursor *self) {
+    if (self->growing->page->layout_version != self->layout_version)
+        return false;
+    pl_summary visible = pl_partition_visible(self->growing);
+    int64_t size_bytes = visible.size_bytes - self->first_byte;
+    if (visible.base_offset != self->base_offset || size_bytes > self->source.len ||
+        size_bytes < (int64_t)self->cursor.size_bytes)
+        return false;
+    self->cursor.size_bytes = (size_t)size_bytes;
+    return true;
+}
+
+/* A cursor that follows is `exhausted` once it is of no more use; not when it must merely wait. */
+static PyObject *cursor_take(PyObject *object, PyObject *limit) {
+    py_cursor *self = (py_cursor *)object;
+    Py_ssize_t wanted = PyLong_AsSsize_t(limit);
+    PyObject *records = PyErr_Occurred() || !check_idle(self) ? NULL : PyList_New(0);
+    if (!records || (self->growing && (self->exhausted = !catch_up(self))))
+        return records;
     int64_t stop_bytes = self->delivered_bytes + TAKE_BYTES;
     while (records && wanted-- > 0 && self->delivered_bytes < stop_bytes) {
-        PyObject *record = cursor_next(object);
+        PyObject *record = next_record(self);
         if (!record) {
-            self->exhausted = !PyErr_Occurred();
+            self->exhausted = !PyErr_Occurred() &&
+                              (!self->growing || self->cursor.position < self->cursor.size_bytes);
             break;
         }
         if (PyList_Append(records, record) < 0)
@@ -186,6 +222,7 @@ static PyObject *cursor_damage(PyObject *object, void *Py_UNUSED(closure)) {
 
 static PyMethodDef methods[] = {
     {"take", cursor_take, METH_O, NULL},
+    {"follow", cursor_follow, METH_VARARGS, NULL},
     {"columns", cursor_columns, METH_O, NULL},
     {0},
 };

@@ -1,7 +1,7 @@
 """Read topics as they grow, alone or as a member of a group.
 
 Delivery has two steps. A fetch reads records and moves no position; handing them over moves the
-positions and can neither wait nor fail halfway. So an interrupt or a cancellation swallows nothing.
+positions and neither waits nor stops halfway. So an interrupt or a cancellation swallows nothing.
 """
 
 from __future__ import annotations
@@ -183,7 +183,7 @@ class Consumer(Closing):
     def _line_up(self) -> None:
         follower, records = self._fetched[0]
         self._ahead, self._ahead_guards = records[::-1], self._guards
-        if (word := follower.partition.handle.layout_version) is not None:
+        if len(records) > 1 and (word := follower.partition.handle.layout_version) is not None:
             self._ahead_guards += pack_guards([word.guard()])
         self._ahead_until = monotonic() + _DUTY_INTERVAL
 
@@ -207,8 +207,13 @@ class Consumer(Closing):
             return self._hand_over_decoded()
         fetched = self._fetched
         records = fetched[0][1] if len(fetched) == 1 else [r for _, run in fetched for r in run]
-        for follower, _ in fetched:
-            follower.position = follower.reached
+        try:
+            for follower, _ in fetched:
+                follower.position = follower.reached
+        except BaseException:
+            for follower, run in fetched:
+                follower.position = run[0].offset
+            raise
         self._fetched = []
         return records
 
@@ -274,7 +279,8 @@ class Consumer(Closing):
                 if place[0] in counts and (spot := spots.of(*place)) is not None
             }
             for follower, bookmark in moves.items():
-                follower.move_to(bookmark, from_scratch=True)
+                # One that jumps to an offset or a time may hold values from before it.
+                follower.move_to(bookmark, from_scratch=isinstance(to, str))
             self._assignment.nudge()
 
     def pause(self, partitions: Partitions | None = None) -> None:

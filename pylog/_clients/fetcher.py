@@ -23,15 +23,18 @@ class Fetcher:
         self._watch = Watch(directory, [follower.partition.handle for follower in followers])
         self._alarm = Watch(directory, [])
         self._in_vain = False
+        self._woken = -1
+        """The follower whose partition ended the last wait."""
         self.look_again()
 
     def fetch(self, limit: int, *, one_partition: bool) -> Fetched:
         """Visit each partition once at most. A failure waits until what came before it is out."""
         fetched: Fetched = []
         count, first, passed = len(self.followers), self.turn, 0
-        self._in_vain = False
+        woken, self._woken, self._in_vain = self._woken, -1, False
         while limit > 0 and passed < count:
-            index = self._watch.wait((first + passed) % count, b"", 0)
+            index = self._watch.wait((first + passed) % count, b"", 0) if woken < 0 else woken
+            woken = -1
             if index < 0 or (distance := (index - first) % count) < passed:
                 break
             follower, passed = self.followers[index], distance + 1
@@ -40,7 +43,6 @@ class Fetcher:
             try:
                 records = follower.read(limit)
             except Error:
-                follower.rewind()
                 if not fetched:
                     raise
                 self.turn = index
@@ -69,4 +71,4 @@ class Fetcher:
             nap = _NAP + _NAP_PER_PARTITION * len(self.followers)
             self._alarm.wait(0, guards, min(timeout, nap))
         else:
-            self._watch.wait(self.turn, guards, timeout)
+            self._woken = self._watch.wait(self.turn, guards, timeout)

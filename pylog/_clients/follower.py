@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pylog._errors import CorruptLog, OffsetOutOfRange
 from pylog._native import Cursor, Record, now_ms
@@ -54,6 +53,7 @@ class Follower:
         self._cursors: Iterator[Cursor] = iter(())
         self._view: View | None = None
         self._piece: Piece | None = None
+        self._tail: Cursor | None = None
 
     def bookmark(self, offset: int) -> Bookmark:
         return Bookmark(offset, self._tombstone_offset if self._tombstone_offset > offset else 0)
@@ -83,6 +83,20 @@ class Follower:
 
     def read(self, limit: int) -> list[Record]:
         """Records from `reached` on. Damage is raised only once those before it are out."""
+        try:
+            if (tail := self._tail) is not None:
+                if taken := tail.take(limit):
+                    self.reached = taken[-1].offset + 1
+                    return taken
+                if not tail.exhausted and tail.next_offset == self.reached:
+                    return taken
+                self._forget()
+            return self._read_pieces(limit)
+        except BaseException:
+            self.rewind()  # An interrupt can leave the cursors anywhere.
+            raise
+
+    def _read_pieces(self, limit: int) -> list[Record]:
         self.release_if_stale()
         records: list[Record] = []
         try:
@@ -108,6 +122,8 @@ class Follower:
             if self._piece is not None:
                 self.reached = max(self.reached, min(self._piece.next_offset, self.stop))
             if has_records and self._view and self.reached >= self._view.end:
+                if self._piece is not None:
+                    self._tail = self._follow_tail(self._view, self._piece)
                 return None
             if not self._open():
                 return None
@@ -119,11 +135,9 @@ class Follower:
             self.check_stop_time()
         if self.reached == self.stop:
             return False
-        view = self.partition.view()
-        if (pieces := self._continue(view)) is None:
-            self._forget()
-            view, pieces = self.partition.consistently(lambda view: (view, self._seek(view)))
-            self._may_keep_open = sources.can_hold(1, mapped=self.partition.home.mmap)
+        self._forget()
+        view, pieces = self.partition.consistently(lambda view: (view, self._seek(view)))
+        self._may_keep_open = sources.can_hold(1, mapped=self.partition.home.mmap)
         self._view = view
         if not pieces:
             return False
@@ -131,26 +145,19 @@ class Follower:
         self._cursors = self.partition.reader.cursors(pieces, Selection(self.reached, self.stop))
         return True
 
-    def _continue(self, view: View) -> list[Piece] | None:
-        """The usual case at the tail: the segment just finished has grown, or has not."""
-        last, piece, active = self._view, self._piece, view.extent.active
-        if not (last and piece and piece.source and view.extent.live and view.shelf is last.shelf):
+    def _follow_tail(self, view: View, piece: Piece) -> Cursor | None:
+        """Having read a live log to its end: a cursor that finds what is added, all natively."""
+        source, handle = piece.source, self.partition.handle
+        at_end = piece.segment is view.shelf.segments[-1] and self.reached == view.end < self.stop
+        if not (at_end and view.extent.live and isinstance(source, sources.MappedSource)):
             return None
-        if piece.segment.base_offset != active.base_offset or piece.next_offset != self.reached:
+        if self._stop_time is not None or source.size_bytes < piece.limit_bytes:
             return None
-        if active.next_offset == self.reached:
-            return []
-        if not piece.source.grow(active.size_bytes):
-            return None
-        return [
-            replace(
-                piece,
-                position=piece.limit_bytes,
-                offset=piece.next_offset,
-                next_offset=active.next_offset,
-                limit_bytes=active.size_bytes,
-            )
-        ]
+        rest, selection = source.data[piece.limit_bytes :], Selection(self.reached, self.stop)
+        tail = self.partition.reader.cursor(rest, self.reached, selection)
+        place = piece.segment.base_offset, piece.limit_bytes
+        tail.follow(handle, handle.address, *place, view.extent.layout_version)
+        return tail
 
     def _seek(self, view: View) -> list[Piece]:
         for damage in view.damage:

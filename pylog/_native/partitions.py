@@ -14,6 +14,7 @@ from pylog._native.status import address_of, call
 
 _EXTENT = struct.Struct(f"<?7x2Q3q{SUMMARY.size}x2q")
 _SUMMARY_AT: int = ffi.offsetof("pl_extent", "active")
+_GUARDS = ffi.typeof("pl_guard[]")
 _EXTENTS, _SIZE = ffi.typeof("pl_extent[]"), ffi.typeof("size_t *")
 
 
@@ -157,7 +158,7 @@ class Watch:
                 self.offsets,
                 len(self._handles),
                 first,
-                ffi.from_buffer("pl_guard[]", guards),
+                ffi.from_buffer(_GUARDS, guards) if guards else ffi.NULL,
                 len(guards) // 16,
                 int(timeout * 1e9),
             )

@@ -25,11 +25,6 @@ class Source(ABC):
     def read(self, position: int, size_bytes: int) -> memoryview:
         """Shorter only where the source ends."""
 
-    def grow(self, size_bytes: int) -> bool:
-        """Take a live writer's word for the file's size. False if it must be opened again."""
-        self.size_bytes = max(self.size_bytes, size_bytes)
-        return True
-
 
 class MemorySource(Source):
     def __init__(self, data: memoryview, size_bytes: int) -> None:
@@ -53,9 +48,6 @@ class MappedSource(MemorySource):
     def __init__(self, mapping: SharedMapping, size_bytes: int) -> None:
         super().__init__(mapping.data, size_bytes)
         self._mapping = mapping
-
-    def grow(self, size_bytes: int) -> bool:
-        return size_bytes <= len(self.data) and super().grow(size_bytes)
 
 
 class CopyingSource(Source):

@@ -1,6 +1,7 @@
 """What a consumer hands over, from where to where, and what that costs."""
 
 import json
+import random
 import threading
 import tracemalloc
 from collections import Counter
@@ -13,6 +14,7 @@ import pytest
 
 import pylog
 from pylog._clients.fetcher import Fetcher
+from pylog._storage.reader import Reader
 from tests.support.clients import fill, places, take, values
 from tests.support.processes import wait_until
 from tests.support.stored import flip, logs_of
@@ -341,3 +343,28 @@ def test_a_closed_consumer_refuses_every_call(store, topic, closed):
             getattr(consumer, name)()
     consumer.stop()
     consumer.close()
+
+
+def test_an_interrupt_in_the_middle_of_a_read_skips_nothing(store, topic, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    topic.append_many([b"a", b"b"])
+    with store.consumer("events") as consumer:
+        monkeypatch.setattr(Reader, "cursor", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            consumer.poll(timeout=0)
+        assert [record.value for record in consumer.poll(timeout=0)] == [b"a", b"b"]
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_a_consumer_at_the_end_follows_growth_over_rolls_and_past_its_mapping(store, compression):
+    topic = store.create_topic("t", fsync=False, segment_bytes=16 << 20, compression=compression)
+    noise = random.Random(0).randbytes
+    with store.consumer("t") as consumer:
+        for size_bytes in [10, 10, 3 << 20, 10] * 8:
+            offset = topic.append(value := noise(size_bytes)).offset
+            assert [(r.offset, r.value) for r in consumer.poll(timeout=0)] == [(offset, value)]
+            assert consumer.poll(timeout=0) == []
+    assert topic.describe()[0].segments > 1

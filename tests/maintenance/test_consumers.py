@@ -200,3 +200,12 @@ def test_a_store_that_slept_through_a_groups_deletion_still_learns_of_it(
         commits.maintain()
         assert list(commits.read()) == []
         assert sleeper.group("g").offsets() == {}
+
+
+def test_a_consumer_that_went_back_is_told_of_a_tombstone_dropped_since(quiet_store, table, clock):
+    with quiet_store.consumer("t") as consumer:
+        drain(consumer)
+        consumer.seek(1)
+        delete_for_good(table, clock)
+        with pytest.raises(pylog.OffsetOutOfRange, match="tombstones of t-0"):
+            consumer.poll(timeout=0)
