@@ -1,5 +1,6 @@
 #include "io.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,10 +9,20 @@
 #include <time.h>
 #include <unistd.h>
 
+int pl_avoid_standard_streams(int fd) {
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return moved;
+}
+
 /* Modes are wide open so that the umask alone decides who shares a store. O_NONBLOCK means
  * nothing for a file, and keeps a FIFO that stands in for one from hanging the caller. */
 static int open_file(int root, const char *path, int flags) {
-    return openat(root, path, flags | O_CLOEXEC | O_NONBLOCK, 0666);
+    return pl_avoid_standard_streams(openat(root, path, flags | O_CLOEXEC | O_NONBLOCK, 0666));
 }
 
 static int64_t read_file(int fd, void *data, size_t size_bytes, int64_t position) {

@@ -13,7 +13,13 @@ static void pause_briefly(void) {
     nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
 }
 
+static pl_status check(int result, const char *path, const char *action, pl_error *error) {
+    return result < 0 ? pl_fail_errno(error, path, action) : PL_OK;
+}
+
 pl_status pl_store_open(int root, bool readonly, pl_store **store, pl_error *error) {
+    if ((root = pl_avoid_standard_streams(root)) < 0)
+        return check(root, ".", "open", error);
     pl_store *opened = pl_allocate(sizeof *opened);
     if (!opened) {
         close(root);
@@ -201,10 +207,6 @@ uint64_t *pl_store_catalog_version(pl_store *store) {
         pl_store_leave(store);                                                                     \
         return outcome;                                                                            \
     } while (0)
-
-static pl_status check(int result, const char *path, const char *action, pl_error *error) {
-    return result < 0 ? pl_fail_errno(error, path, action) : PL_OK;
-}
 
 pl_status pl_store_open_hold(pl_store *store, pl_hold **hold, pl_error *error) {
     RETURN_CALLED(

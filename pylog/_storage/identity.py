@@ -11,6 +11,7 @@ from pylog._errors import StorageError, Unsupported
 from pylog._native.directory import Directory, ignoring
 from pylog._native.journal import JOURNAL_FILE
 from pylog._storage.documents import damaged, read_document, write_document
+from pylog._storage.names import STATE_FILE
 
 STORE_FILE = "pylog.store"
 CATALOG_FILE = "pylog.catalog"
@@ -95,10 +96,20 @@ def _refuse_if_taken(directory: Directory) -> None:
     )
 
 
+def _refuse_partition(directory: Directory) -> None:
+    if any(name == STATE_FILE or _LOG_NAME.fullmatch(name) for name in directory.list()):
+        raise Unsupported(
+            f"{directory.path} is one partition's directory, not a store. "
+            f"Open its parent, {os.path.dirname(directory.path)}"
+        )
+
+
 def establish(directory: Directory, *, create: bool) -> None:
     """Make sure that the directory is a store. The store file comes last, in one atomic step."""
     if check(directory):
         return
+    if not directory.readonly:
+        _refuse_partition(directory)
     _refuse_if_taken(directory)
     if not create and not check(directory):
         raise StorageError(errno.ENOENT, "there is no pylog store in", directory.path)

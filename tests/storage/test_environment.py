@@ -147,3 +147,27 @@ def test_a_scans_heap_does_not_grow_with_the_log(path, mmap, compression, form):
             tracemalloc.stop()
     assert len(sizes) >= 10
     assert max(sizes) < 8 << 20, "the log holds 40 MB"
+
+
+def test_no_file_takes_the_place_of_a_closed_standard_stream(path, children):
+    def write_as_a_daemon():
+        os.closerange(0, 3)
+        with pylog.open(path) as store:
+            store.create_topic("events").append(b"kept")
+            for fd in range(3):
+                with pytest.raises(OSError, match="Bad file descriptor"):
+                    os.fstat(fd)
+
+    assert children.run(write_as_a_daemon) == 0
+    assert values_after_reopening(path) == [b"kept"]
+
+
+@pytest.mark.parametrize("lost", ["pylog.*", "0*"])
+def test_a_partitions_directory_is_not_made_into_a_store(path, lost):
+    fill(path, numbered(3))
+    for file in (path / "events-0").glob(lost):
+        file.unlink()
+    before = set(path.rglob("*"))
+    with pytest.raises(pylog.Unsupported, match=f"parent, {path}$"):
+        pylog.open(path / "events-0")
+    assert set(path.rglob("*")) == before
