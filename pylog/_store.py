@@ -150,7 +150,11 @@ class Store(Closing):
         return sorted(name for name in self._storage.catalog().topics if not is_internal(name))
 
     def delete_topic(self, name: str) -> None:
-        """Delete a topic and all its records, for good. Scans already taken stay readable."""
+        """Delete a topic and all its records, for good.
+
+        A scan already taken stays readable, unless it has more segments than the process can keep
+        open. That one raises TopicNotFound.
+        """
         refuse_internal(check_topic_name(name))
         lifecycle.delete_topic(self._storage, name)
 

@@ -87,8 +87,8 @@ class Handle:
     def roll(self, base_offset: int) -> None:
         self.directory.call(lib.pl_roll, self.pointer, base_offset)
 
-    def retire(self) -> None:
-        self.directory.call(lib.pl_partition_retire, self.pointer)
+    def retire(self, timeout: float) -> None:
+        call(lib.pl_partition_retire, self.pointer, timeout=timeout)
 
     def release_files(self, *, everything: bool) -> None:
         lib.pl_partition_release_files(self.pointer, everything)

@@ -28,7 +28,8 @@ def holds_records(directory: Directory, path: str) -> bool:
 
 def _empty(directory: Directory, path: str) -> None:
     for name in filter(_is_ours, directory.list(path)):
-        directory.remove(f"{path}/{name}")
+        with ignoring(errno.EISDIR):
+            directory.remove(f"{path}/{name}")
 
 
 def _make_empty(directory: Directory, path: str) -> None:
@@ -66,9 +67,9 @@ def create(directory: Directory, paths: Iterable[str], topic_id: bytes) -> None:
 
 
 def remove(directory: Directory, path: str) -> None:
-    """Files that pylog did not make stay, and their directory with them."""
+    """Files that pylog did not make stay, and their directory with them. So does a link to it."""
     with ignoring(errno.ENOENT):
         _empty(directory, path)
         directory.sync(path)
-    with ignoring(errno.ENOENT, errno.ENOTEMPTY):
+    with ignoring(errno.ENOENT, errno.ENOTEMPTY, errno.ENOTDIR):
         directory.remove_directory(path)

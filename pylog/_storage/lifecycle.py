@@ -1,7 +1,8 @@
 """Create, change and delete topics, so that a crash leaves each change whole or absent.
 
 New partitions exist before the catalog names them. A deleted topic moves to the catalog's
-"deleting" list first, and whoever next edits the catalog finishes the job if need be.
+"deleting" list first, and whoever next edits the catalog finishes the job if need be. A deletion
+that cannot finish holds up nothing but a new topic of the same name.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from pylog._errors import TopicExists, TopicNotFound
+from pylog._errors import StorageError, TopicExists, TopicNotFound, Unavailable
 from pylog._native.directory import Directory, ignoring
 from pylog._native.partitions import Handle
 from pylog._settings import merge
@@ -26,7 +27,7 @@ from pylog._storage.storage import Storage
 def _editing(storage: Storage) -> Iterator[dict[str, Any]]:
     storage.check_writable()
     with storage.catalog_file.editing() as document:
-        _finish_deletions(storage, document)
+        _try_deletions(storage, document)
         yield document
 
 
@@ -46,6 +47,8 @@ def create_topic(storage: Storage, name: str, partitions: int, config: Mapping[s
         for other in document["topics"]:
             if other.replace(".", "_") == name.replace(".", "_"):
                 raise TopicExists(f"{name!r} collides with {other!r}: Kafka takes '.' for '_'")
+        if name in document["deleting"]:
+            _finish_deletion(storage, document, name, storage.directory.timeout)
         stored = {"id": new_id(), "partitions": partitions, "config": merge({}, config)}
         document["topics"][name] = stored
         parse(document)
@@ -84,27 +87,39 @@ def delete_topic(storage: Storage, name: str) -> None:
         storage.log(name)
         document["deleting"][name] = document["topics"].pop(name)
         storage.catalog_file.save(document)
-        _finish_deletions(storage, document)
+        _finish_deletion(storage, document, name, storage.directory.timeout)
     storage.release_stale_files()
 
 
 def finish_deletions(storage: Storage) -> None:
+    """Each gets its turn before the first failure is raised."""
     if storage.catalog().document["deleting"]:
-        with _editing(storage):
-            pass
+        with storage.catalog_file.editing() as document:
+            if failures := _try_deletions(storage, document):
+                raise failures[0]
 
 
-def _finish_deletions(storage: Storage, document: dict[str, Any]) -> None:
-    if not document["deleting"]:
-        return
-    directory = storage.directory
-    for name, stored in document["deleting"].items():
-        for index in range(stored["partitions"]):
-            path = names.partition_directory(name, index)
-            with ignoring(errno.ENOENT), suppress(TopicNotFound):
-                Handle(directory, path, id_bytes(stored["id"]), index, 0).retire()
-                with directory.lock(names.maintenance_lock(path)):
-                    directories.remove(directory, path)
+def _try_deletions(storage: Storage, document: dict[str, Any]) -> list[Exception]:
+    """Waits for nobody, and gives the failures."""
+    failures: list[Exception] = []
+    for name in list(document["deleting"]):
+        try:
+            _finish_deletion(storage, document, name, 0.0)
+        except (StorageError, Unavailable) as error:
+            failures.append(error)
+    return failures
+
+
+def _finish_deletion(storage: Storage, document: dict[str, Any], name: str, timeout: float) -> None:
+    directory, stored = storage.directory, document["deleting"][name]
+    for index in range(stored["partitions"]):
+        path = names.partition_directory(name, index)
+        with ignoring(errno.ENOENT, errno.ENOTDIR), suppress(TopicNotFound):
+            Handle(directory, path, id_bytes(stored["id"]), index, 0).retire(timeout)
+            if (hold := directory.try_lock(names.maintenance_lock(path), timeout)) is None:
+                raise directory.timed_out(names.maintenance_lock(path))
+            with hold:
+                directories.remove(directory, path)
     directory.sync()
-    document["deleting"] = {}
+    del document["deleting"][name]
     storage.catalog_file.save(document)

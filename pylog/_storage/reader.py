@@ -48,12 +48,18 @@ class Reader:
         return Cursor(data, self.topic, self.partition, offset, False, self.unpack, selection)
 
     def cursors(
-        self, pieces: Iterable[Piece], selection: Selection, on_damage: OnDamage = raise_damage
+        self,
+        pieces: Iterable[Piece],
+        selection: Selection,
+        on_damage: OnDamage = raise_damage,
+        after_opening: Callable[[], object] = lambda: None,
     ) -> Iterator[Cursor]:
         """Each must be exhausted before the next is asked for."""
         for piece in pieces:
             within = selection._replace(stop=min(selection.stop, piece.next_offset))
-            source = piece.source or piece.segment.open(growing=False) or _NOTHING
+            if (source := piece.source) is None:
+                source = piece.segment.open(growing=False) or _NOTHING
+                after_opening()
             yield from self._walk(piece, source, within, on_damage)
 
     def _walk(

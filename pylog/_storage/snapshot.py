@@ -31,7 +31,12 @@ class Portion:
     def cursors(self, on_damage: OnDamage) -> Iterator[Cursor]:
         for damage in self.view.damage:
             on_damage(damage)
-        yield from self.partition.reader.cursors(self.pieces, self.selection, on_damage)
+        # A pin does not stop the topic's deletion, after which a name may be a new topic's file.
+        # Asking for the extent then raises TopicNotFound.
+        partition = self.partition
+        yield from partition.reader.cursors(
+            self.pieces, self.selection, on_damage, partition.extent
+        )
 
 
 def take_views(partitions: Sequence[Partition]) -> list[View]:
