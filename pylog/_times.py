@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -33,6 +34,20 @@ def as_integer(value: Any, name: str) -> int:
     return operator.index(value)
 
 
+def datetime64_to_milliseconds(moments: Any) -> Any:
+    """Of a scalar or an array, rounded down."""
+    numpy = sys.modules["numpy"]
+    if numpy.isnat(moments).any():
+        raise ValueError("a timestamp cannot be NaT")
+    # From a coarser unit, NumPy may wrap around without a word.
+    is_exact = numpy.can_cast(moments.dtype, "datetime64[ms]")
+    with suppress(OverflowError):
+        converted = moments.astype("datetime64[ms]")
+        if not (is_exact and (converted.astype(moments.dtype) != moments).any()):
+            return converted.astype("int64")
+    raise ValueError("a timestamp must fit 64 bits as milliseconds")
+
+
 def to_milliseconds(moment: Any) -> int:
     """Epoch milliseconds, rounded down. May be negative."""
     if not is_moment(moment):
@@ -47,7 +62,7 @@ def to_milliseconds(moment: Any) -> int:
     if moment != moment:
         raise ValueError("a timestamp cannot be NaT")
     if not isinstance(moment, datetime):
-        return int(moment.astype("datetime64[ms]").astype("int64"))
+        return int(datetime64_to_milliseconds(moment))
     if moment.utcoffset() is None:
         raise ValueError(
             f"{moment.isoformat()} has no time zone; give it one, such as datetime.UTC"

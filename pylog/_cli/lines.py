@@ -29,19 +29,26 @@ _OTHER_ARCHIVES = {
     b"\x04\x22\x4d\x18": "lz4 -dc",
     b"PK\x03\x04": "unzip -p",
 }
-# By a byte order mark, or else by the zeros among the first characters.
-_WIDE_ENCODINGS = {
-    rb"\xff\xfe\0\0|([\t-~]\0\0\0){2}": "utf-32-le",
-    rb"\0\0\xfe\xff|(\0\0\0[\t-~]){2}": "utf-32-be",
-    rb"\xff\xfe|([\t-~]\0){4}": "utf-16-le",
-    rb"\xfe\xff|(\0[\t-~]){4}": "utf-16-be",
+_TAR_MAGICS, _TAR_MAGIC_AT = (b"ustar\x0000", b"ustar  \0"), 257
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+# By the zeros among the first characters.
+_UNMARKED_ENCODINGS = {
+    rb"([\t-~]\0\0\0){2}": "utf-32-le",
+    rb"(\0\0\0[\t-~]){2}": "utf-32-be",
+    rb"([\t-~]\0){4}": "utf-16-le",
+    rb"(\0[\t-~]){4}": "utf-16-be",
 }
 
 
-def _read_head(read: Callable[[int], bytes]) -> bytes:
+def _read_head(read: Callable[[int], bytes], size_bytes: int = _HEAD_BYTES) -> bytes:
     """Enough to tell the format by, without waiting for a second line."""
     head = b""
-    while len(head) < _HEAD_BYTES and b"\n" not in head and (more := read(_HEAD_BYTES)):
+    while len(head) < size_bytes and b"\n" not in head and (more := read(_HEAD_BYTES)):
         head += more
     return head
 
@@ -79,17 +86,30 @@ def _unpacked(source: _Descriptor, block_bytes: int) -> Iterator[bytes]:
             raise ValueError(f"this is an archive: pipe it through `{command}`")
     unpackers = [unpack for magic, unpack in _UNPACKERS.items() if re.match(magic, source.head)]
     read = unpackers[0](source).read1 if unpackers else source.read
-    chunk = _read_head(read)
+    chunk = _read_head(read, _TAR_MAGIC_AT + len(_TAR_MAGICS[0]))
+    if chunk.startswith(_TAR_MAGICS, _TAR_MAGIC_AT):
+        raise ValueError("this is an archive: pipe it through `tar -xOf`")
     while chunk:
         yield chunk
         chunk = read(block_bytes)
 
 
+def _choose_encoding(head: bytes, named: str | None) -> str | None:
+    """A byte order mark overrides the named encoding. A guess can only add the byte order to it."""
+    for mark, name in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return name
+    if named and head.startswith(codecs.BOM_UTF8):
+        return "utf-8"
+    family = codecs.lookup(named).name if named else ""
+    guesses = (name for sign, name in _UNMARKED_ENCODINGS.items() if re.match(sign, head))
+    return next((name for name in guesses if name.startswith(family)), named)
+
+
 def _as_utf8(chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
     """Without a sign of another encoding, the bytes stay as they are, valid or not."""
     head = next(chunks, b"")
-    found = (name for sign, name in _WIDE_ENCODINGS.items() if re.match(sign, head))
-    if (encoding := next(found, encoding)) is None:
+    if (encoding := _choose_encoding(head, encoding)) is None:
         yield head
         yield from chunks
         return

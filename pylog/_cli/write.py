@@ -96,7 +96,10 @@ class _Loader:
 
     def _bad_line(self, error: Exception) -> status.Failure:
         place = f"{self._name}, line {self._lines_done + 1}"
-        return status.Failure(f"{place}: {status.describe(error)}")
+        failure = status.Failure(f"{place}: {status.describe(error)}")
+        if str(error).startswith(f"topic {self._topic.name!r} has no partition "):
+            failure.add_note("Add partitions with `pylog topic alter DIR TOPIC --partitions N`.")
+        return failure
 
 
 def _total_bytes(files: Sequence[str]) -> int | None:
@@ -186,7 +189,7 @@ def command(
       pylog write data syslog /var/log/syslog.2.gz /var/log/syslog.1
       tail -F app.log | pylog write data app
       pylog write data orders orders.jsonl --key-field user.id --time-field at
-      pylog read data orders --json | pylog write copy orders --envelope
+      pylog read data orders --json | pylog write copy orders --envelope --partitions 4
     """
     picks = key_field is not None or time_field is not None
     if envelope and picks:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pylog._native import Staging
-from pylog._times import INT64_MAX
+from pylog._times import INT64_MAX, datetime64_to_milliseconds
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -33,13 +33,10 @@ def _rows(array: Any, name: str) -> Any:
 
 
 def _times(array: Any) -> list[Any]:
-    numpy = sys.modules["numpy"]
     if array.ndim != 1:
         raise TypeError("timestamps must have one dimension")
     if array.dtype.kind == "M":
-        if numpy.isnat(array).any():
-            raise ValueError("a timestamp cannot be NaT")
-        array = array.astype("datetime64[ms]").astype("int64")
+        array = datetime64_to_milliseconds(array)
     items: list[Any] = array.tolist()
     return items
 
@@ -57,6 +54,8 @@ def _column(items: Any, name: str) -> Any:
         type(items), "columns"
     ):
         raise TypeError(f"{name} must hold one item for each record, not be a {_kind(items)}")
+    if hasattr(type(items), "to_pylist"):  # Iterating Arrow gives scalars, even for its nulls.
+        return items.to_pylist()
     try:
         iterator = iter(items)
     except TypeError:

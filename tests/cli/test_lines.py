@@ -1,8 +1,10 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import os
+import tarfile
 
 import pytest
 
@@ -98,3 +100,27 @@ def test_a_whole_line_is_given_without_waiting_for_the_next():
     os.close(theirs)
     assert [line for block in found for line in block] == [b"b"]
     os.close(ours)
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+@pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_tar_file_is_not_taken_for_text(read, mode, form):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode=mode, format=form) as archive:
+        archive.add(__file__, "app.log")
+    with pytest.raises(ValueError, match="tar -xOf"):
+        read(data.getvalue())
+
+
+@pytest.mark.parametrize(
+    ("data", "named", "line"),
+    [
+        (b"a\0b\0c\0d\0", "latin-1", "a\0b\0c\0d\0"),
+        ("一一一一".encode("utf-16-be"), "utf-16-be", "一一一一"),
+        ("text".encode("utf-16-be"), "utf-16", "text"),
+        ("café".encode("utf-16"), "cp1252", "café"),
+        ("café".encode("utf-8-sig"), "cp1252", "café"),
+    ],
+)
+def test_only_a_byte_order_mark_overrides_a_named_encoding(read, data, named, line):
+    assert read(data, encoding=named) == [line.encode()]

@@ -102,6 +102,7 @@ def test_envelopes_carry_everything_but_topic_and_offset(path, store):
     assert run("read", path, "copy", "--json").data == printed.replace(b'"events"', b'"copy"')
     result = run("write", path, "narrow", "--envelope", stdin=printed, status=3)
     assert "line 2: topic 'narrow' has no partition 2" in result.err
+    assert "topic alter DIR TOPIC --partitions" in result.err
     assert values(store, "narrow") == [None]
 
 

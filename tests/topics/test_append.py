@@ -275,3 +275,19 @@ def test_no_path_leaks_a_reference_a_buffer_or_memory(no_background, store, comp
     assert after[2] - before[2] < 300 * 28, "28 bytes is the smallest object"
     view.release()
     data.clear()  # Raises while any export of it is outstanding.
+
+
+def test_nulls_in_arrow_arrays_are_stored_as_none(topic):
+    keys = pyarrow.chunked_array([[None], ["k"]], pyarrow.string())
+    topic.append_many(pyarrow.array([b"v", None]), keys=keys)
+    assert [(record.key, record.value) for record in topic.read()] == [(None, b"v"), (b"k", None)]
+
+
+@pytest.mark.parametrize("unit", ["s", "D", "Y"])
+def test_a_datetime64_beyond_milliseconds_range_is_refused(topic, unit):
+    far = np.datetime64(2**62, unit)
+    with pytest.raises(ValueError, match="64 bits"):
+        topic.append(b"x", timestamp=far)
+    with pytest.raises(ValueError, match="64 bits"):
+        topic.append_many([b"x"], timestamps=np.array([far]))
+    assert values_of(topic) == []
