@@ -199,6 +199,8 @@ def check_config(config: Mapping[str, Any], *, store_wide: bool = False) -> dict
     """Check what a caller gave, and put each value in its one stored form."""
     checked = {}
     for name, value in config.items():
+        if name == "partitions":
+            raise ValueError("there is no setting 'partitions': add some with the topic's grow()")
         if name not in _CHECKS:
             nearest = difflib.get_close_matches(name, _CHECKS, n=1, cutoff=0.3)
             hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
@@ -233,5 +235,7 @@ def resolve(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> Settings:
         ):
             if retention is not None:
                 share = max(retention // _SEGMENTS_PER_RETENTION, lowest)
-                chosen.setdefault(segment, min(share, getattr(plain, segment)))
+                # A spool frees whole segments, so a large one would keep it full.
+                if segment not in chosen or (segment == "segment_bytes" and plain.capacity_bytes):
+                    chosen[segment] = min(share, getattr(plain, segment))
     return Settings(**chosen)

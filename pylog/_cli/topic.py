@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -220,10 +221,10 @@ def _check_alteration(store: pylog.Store, name: str, config: dict[str, Any], exe
     settings = resolve(defaults, merge(entry.own_config, config))
     if execute or settings == entry.settings or not any(map(_REMOVAL_SETTINGS.search, config)):
         return
-    after = preview.of_maintenance(log, store._context.commits, settings)
-    if after.removed.records and (
-        after.removed.records > preview.of_maintenance(log, store._context.commits).removed.records
-    ):
+    # Damage is no reason to refuse, and what is intact around it still counts.
+    foresee = partial(preview.of_maintenance, log, store._context.commits, on_damage=lambda _: None)
+    after = foresee(settings)
+    if after.removed.records and after.removed.records > foresee().removed.records:
         raise ValueError(
             f"these settings would remove {_amount(after)} from {name!r}. "
             "Nothing was changed. Add --execute to do it."
@@ -289,12 +290,11 @@ def trim(directory: str, name: str, before: Place, execute: bool, as_json: bool)
     with open_existing(directory, writable=execute) as store:
         topic = store.topic(name)
         spelling.check_unambiguous(before, topic.partitions)
-        if execute:
-            outcome = Preview(topic.trim(before))
-        else:
-            outcome = preview.of_trim(
-                topic._log, store._context.commits, topic._trim_targets(before)
-            )
+        trimming = topic._log, store._context.commits, topic._trim_targets(before)
+        if preview.is_held_back(*trimming):
+            groups = " and ".join(map(repr, topic.config["retain_for"]))
+            output.note(f"Some records stay: retain_for keeps what {groups} has not committed.")
+        outcome = Preview(topic.trim(before)) if execute else preview.of_trim(*trimming)
     _report(name, outcome, execute, as_json)
 
 

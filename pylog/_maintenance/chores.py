@@ -96,20 +96,21 @@ class Chores:
         view, summaries = self._look()
         start = policy.room_below(summaries, capacity_bytes - size_bytes, self.keep_from())
         if start is None:
-            raise self._full(size_bytes, capacity_bytes)
+            raise self._full(summaries, size_bytes, capacity_bytes)
         if start > view.shelf.bases[0]:
             self.trim(start)
             view, summaries = self._look()
         handle.note_size(view.extent, sum(summary.size_bytes for summary in summaries))
 
-    def _full(self, size_bytes: int, capacity_bytes: int) -> TopicFull:
+    def _full(self, summaries: list[Summary], size_bytes: int, capacity_bytes: int) -> TopicFull:
         place = f"{self.partition.path} has no room for {size_bytes} more bytes"
         if size_bytes > capacity_bytes:
             return TopicFull(f"{place}: that alone passes retention_bytes, {capacity_bytes}")
         groups = " and ".join(map(repr, self.settings.retain_for))
+        needed = policy.room_below(summaries, capacity_bytes - size_bytes, INT64_MAX)
         return TopicFull(
             f"{place}: it is at retention_bytes, {capacity_bytes}, and keeps what {groups} "
-            "has not committed"
+            f"has not committed. There is room once the commits reach offset {needed}"
         )
 
     def dirty_range(self, view: View, segments: list[Summary]) -> range:
@@ -134,10 +135,10 @@ class Chores:
         return (view, dirty) if due or tombstones_due else None
 
     def _roll_for_compaction(self, eager: bool) -> None:
-        view, summaries = self._look()
-        active = view.extent.active
+        """Whatever the minimum lag: a segment that still takes appends never comes of age."""
+        active = self._look()[0].extent.active
         wanted = eager or policy.is_overdue(active, self.settings, now_ms())
-        if wanted and self.dirty_range(view, summaries).stop > active.base_offset:
+        if wanted and min(active.next_offset, self.keep_from()) > active.base_offset:
             self.partition.handle.roll(active.base_offset)
 
     def compact(self, should_stop: ShouldStop, *, eager: bool) -> Removed:
@@ -145,6 +146,8 @@ class Chores:
         if not self.settings.compacts:
             return NOTHING
         self._roll_for_compaction(eager)
+        # The pass that failed may have been an eager one, and only a retry may clear its error.
+        eager = eager or self.partition.handle.maintenance_error is not None
         if self._plan(eager) is None:
             return NOTHING
         if (hold := self.partition.try_maintenance_lock(self._patience)) is None:

@@ -7,7 +7,7 @@ read by copying: a failing disk must not kill a process from a background thread
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from pylog import _native
@@ -41,6 +41,22 @@ class _Output:
     file: File
     indexes: Indexes
     synced_bytes: int = 0
+
+
+def _take(cleaner: Cleaner, settings: Settings, next_offset: int = 0) -> bytes:
+    batches = cleaner.take(next_offset)
+    # What came compressed stays so, or a segment could outgrow its indexes.
+    if codec := codecs.number_of(settings.compression) or cleaner.codec:
+        return _native.compress(batches, codec, codecs.compressor(codec))
+    return batches
+
+
+def clean(cleaner: Cleaner, cursors: Iterable[Cursor], settings: Settings) -> Iterator[bytes]:
+    """The batches that hold what the cleaner keeps of these records, as they are to be stored."""
+    for cursor in cursors:
+        while not cleaner.copy(cursor):
+            yield _take(cleaner, settings)
+    yield _take(cleaner, settings)
 
 
 class Pass:
@@ -115,8 +131,10 @@ class Pass:
                 ):
                     break
                 inputs.append(summary)
-                self._copy(number, output)
-            self._write(output, inputs[-1].next_offset)
+                cursors = self._cursors(number, Selection(view.start, INT64_MAX))
+                for batches in clean(self._cleaner, cursors, self._settings):
+                    self._write(output, batches)
+            self._write(output, _take(self._cleaner, self._settings, inputs[-1].next_offset))
             if len(inputs) == 1 and not self._has_changed(first):
                 directory.remove(path)
                 return first + 1
@@ -132,17 +150,7 @@ class Pass:
             bool(cleaner.dropped or cleaner.stamped) or seal.horizon_ms != cleaner.first_horizon_ms
         )
 
-    def _copy(self, number: int, output: _Output) -> None:
-        for cursor in self._cursors(number, Selection(self._view.start, INT64_MAX)):
-            while not self._cleaner.copy(cursor):
-                self._write(output, 0)
-        self._write(output, 0)
-
-    def _write(self, output: _Output, next_offset: int) -> None:
-        batches = self._cleaner.take(next_offset)
-        # What came compressed stays so, or a segment could outgrow its indexes.
-        if codec := codecs.number_of(self._settings.compression) or self._cleaner.codec:
-            batches = _native.compress(batches, codec, codecs.compressor(codec))
+    def _write(self, output: _Output, batches: bytes) -> None:
         position = output.indexes.summary.size_bytes
         if position + len(batches) >= 2 * GIB:
             raise Unsupported(f"{output.file.path} would pass 2 GiB")

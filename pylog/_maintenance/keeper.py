@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from weakref import WeakKeyDictionary
 
 from pylog import _forks
 from pylog._errors import Closed, Error, TopicNotFound, Unavailable
@@ -22,6 +23,7 @@ from pylog._native import journal
 from pylog._storage import lifecycle
 from pylog._storage.commits import Commits
 from pylog._storage.log import TopicLog
+from pylog._storage.partition import Partition
 from pylog._storage.storage import Storage
 from pylog._values import Removed
 
@@ -50,6 +52,7 @@ class Keeper:
         self._stopping = False
         self._deadline = math.inf
         self._is_brief = True
+        self._tidy_at: WeakKeyDictionary[Partition, int | None] = WeakKeyDictionary()
         self._after_fork()
         _forks.watch(self)
 
@@ -108,9 +111,21 @@ class Keeper:
                     places += [
                         (log, index)
                         for index, partition in list(log.opened.items())
-                        if partition.was_trimmed() or partition.handle.maintenance_error
+                        if self._has_dead_files(partition) or partition.handle.maintenance_error
                     ]
         return places
+
+    def _has_dead_files(self, partition: Partition) -> bool:
+        """Another process's trim may have left some. Looks once for each version of the layout."""
+        word = partition.handle.layout_version
+        version = word.values[0] if word else None
+        if self._tidy_at.get(partition, -1) != version:
+            with suppress(Error):
+                if (extent := partition.extent()).start_offset:
+                    partition.view(extent)
+                if not partition.was_trimmed():
+                    self._tidy_at[partition] = version
+        return partition.was_trimmed()
 
     def _is_due(self, log: TopicLog, index: int) -> bool:
         now, partition = time.monotonic(), log.opened.get(index)

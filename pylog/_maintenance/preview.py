@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from pylog import _native
 from pylog._errors import CorruptLog
-from pylog._maintenance import retention
+from pylog._maintenance import compaction, retention
 from pylog._maintenance.chores import Chores, total
 from pylog._settings import Settings
-from pylog._storage import codecs
 from pylog._storage.commits import Commits
 from pylog._storage.log import TopicLog, batch_bytes
 from pylog._storage.partition import Partition
+from pylog._storage.reader import OnDamage, raise_damage
 from pylog._storage.snapshot import take_snapshot
 from pylog._storage.view import Selection
 from pylog._times import INT64_MAX
@@ -39,6 +39,14 @@ def of_trim(log: TopicLog, commits: Commits, starts: Mapping[int, int]) -> Previ
     return Preview(total(_measure(log.partition(i), start) for i, start in allowed.items()))
 
 
+def is_held_back(log: TopicLog, commits: Commits, starts: Mapping[int, int]) -> bool:
+    """Whether `retain_for` keeps a trim from going as far as asked."""
+    return any(
+        max(Chores(log, index, commits).keep_from(), log.partition(index).view().start) < start
+        for index, start in starts.items()
+    )
+
+
 def of_deletion(log: TopicLog) -> Preview:
     """What is damaged cannot be counted, but must not keep a topic from being deleted."""
     counted = []
@@ -48,22 +56,30 @@ def of_deletion(log: TopicLog) -> Preview:
     return Preview(total(counted), len(counted) == log.entry().partitions)
 
 
-def of_maintenance(log: TopicLog, commits: Commits, settings: Settings | None = None) -> Preview:
+def of_maintenance(
+    log: TopicLog,
+    commits: Commits,
+    settings: Settings | None = None,
+    on_damage: OnDamage = raise_damage,
+) -> Preview:
     """With `settings`, as if the topic had those."""
     previews, budget_bytes = [], log.storage.catalog().defaults.cleaner_memory_bytes
     for index in range(log.entry().partitions):
-        chores = Chores(log, index, commits)
-        chores.settings = settings or chores.settings
-        start = chores.expired_below()
-        previews.append(Preview(_measure(chores.partition, start)))
-        if chores.settings.compacts:
-            previews.append(_of_compaction(chores, start, budget_bytes))
+        try:
+            chores = Chores(log, index, commits)
+            chores.settings = settings or chores.settings
+            start = chores.expired_below()
+            previews.append(Preview(_measure(chores.partition, start)))
+            if chores.settings.compacts:
+                previews.append(_of_compaction(chores, start, budget_bytes, on_damage))
+        except CorruptLog as error:
+            on_damage(error.damage)
     return Preview(
         total(each.removed for each in previews), all(each.complete for each in previews)
     )
 
 
-def _of_compaction(chores: Chores, start: int, budget_bytes: int) -> Preview:
+def _of_compaction(chores: Chores, start: int, budget_bytes: int, on_damage: OnDamage) -> Preview:
     """One real pass over the records from `start`, whose output is measured and dropped."""
     partition, settings = chores.partition, chores.settings
     (portion,) = take_snapshot(
@@ -76,22 +92,14 @@ def _of_compaction(chores: Chores, start: int, budget_bytes: int) -> Preview:
     now_ms = _native.now_ms()
     cleaner = _native.Cleaner(first, stop, budget_bytes, now_ms, now_ms)
     unclean = [piece for piece in pieces if piece.next_offset > first]
-    complete = all(map(cleaner.map, partition.reader.cursors(unclean, Selection(first, stop))))
-
-    def take_size() -> int:
-        batches = cleaner.take(0)
-        if codec := codecs.number_of(settings.compression) or cleaner.codec:
-            batches = _native.compress(batches, codec, codecs.compressor(codec))
-        return len(batches)
+    cursors = partition.reader.cursors(unclean, Selection(first, stop), on_damage)
+    complete = all(map(cleaner.map, cursors))
 
     removed = []
     for piece in (piece for piece in pieces if piece.offset < cleaner.end_offset):
         cleaner.begin(piece.segment.base_offset, batch_bytes(settings))
-        kept_bytes = 0
-        for cursor in partition.reader.cursors([piece], selection):
-            while not cleaner.copy(cursor):
-                kept_bytes += take_size()
-        kept_bytes += take_size()
+        cursors = partition.reader.cursors([piece], selection, on_damage)
+        kept_bytes = sum(map(len, compaction.clean(cleaner, cursors, settings)))
         # A tombstone that is kept for no time at all goes in the very next pass.
         records = cleaner.dropped + (cleaner.stamped if settings.delete_retention_ms == 0 else 0)
         if records:

@@ -178,3 +178,24 @@ def test_a_trim_preview_spares_what_a_group_retains(store):
     topic = store.create_topic("spool", retain_for="uploader")
     fill(topic)
     assert preview.of_trim(topic._log, store._context.commits, {0: 100}).removed == (0, 0)
+
+
+def test_trim_says_when_retain_for_holds_records_back(path, store):
+    store.create_topic("t", retain_for="sender").append_many([b"x"] * 5)
+    with store.consumer("t", group="sender", stop="latest") as consumer:
+        consumer.commit(list(consumer)[2])
+    assert "retain_for" not in run("topic", "trim", path, "t", "--before", 3).err
+    result = run("topic", "trim", path, "t", "--before", 4, "--execute")
+    assert "retain_for keeps what 'sender'" in result.err
+    assert "Removed 3 records" in result.out
+
+
+def test_damage_neither_stops_an_alteration_nor_hides_what_it_removes(path, store):
+    fill(store.create_topic("t", cleanup_policy="compact", segment_bytes=1024), rounds=3)
+    store.close()
+    with open(sorted(path.glob("t-0/*.log"))[1], "r+b") as file:
+        file.seek(100)
+        file.write(b"ZZ")
+    run("topic", "alter", path, "t", "retention_ms=30d")
+    result = run("topic", "alter", path, "t", "cleanup_policy=delete", "retention_ms=0", status=2)
+    assert "would remove" in result.err

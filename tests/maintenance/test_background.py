@@ -12,6 +12,7 @@ import pytest
 
 import pylog
 from pylog._maintenance import keeper
+from pylog._storage import sources
 from tests.support import file_calls
 from tests.support.maintenance import (
     COMPACTED,
@@ -257,3 +258,47 @@ def test_a_topic_may_be_deleted_and_made_again_while_it_is_compacted(hurried, st
         store.delete_topic("t")
     assert offsets(store.create_topic("t")) == []
     assert caplog.records == []
+
+
+def test_a_busy_topic_meets_its_maximum_lag_though_it_has_a_minimum(quiet_store, clock):
+    topic = quiet_store.create_topic(
+        "t", cleanup_policy="compact", min_compaction_lag_ms=300, max_compaction_lag_ms=1000
+    )
+    for _ in range(30):
+        clock.advance(100)
+        topic.append(b"x", key="k")
+        run_round(quiet_store)
+    assert 10 <= offsets(topic)[0] < 27
+
+
+def test_a_process_that_only_appends_deletes_what_a_trim_had_to_leave(
+    quiet_store, path, monkeypatch
+):
+    topic = quiet_store.create_topic("t", segment_bytes=KIB)
+    write_updates(topic, 100, keys=1)
+    monkeypatch.setattr(sources, "can_hold", lambda count, mapped: False)
+    with pylog.open(path) as appender:
+        with topic.read():
+            topic.trim(99)
+            appender.topic("t").append(b"x")
+            run_round(appender)
+            assert bytes_in_logs(path / "t-0") > 10 * KIB
+        run_round(appender)
+        assert bytes_in_logs(path / "t-0") < 2 * KIB
+
+
+def test_an_error_stays_until_compaction_has_really_succeeded(quiet_store, path, monkeypatch):
+    monkeypatch.setattr(keeper, "_RETRY_INTERVAL", 0)
+    topic = quiet_store.create_topic("t", min_cleanable_dirty_ratio=1, **COMPACTED)
+    write_updates(topic, 30, keys=1)
+    first = segment_logs(path / "t-0")[0]
+    intact = first.read_bytes()
+    first.write_bytes(intact[:100] + b"ZZ" + intact[102:])
+    with pytest.raises(pylog.CorruptLog):
+        topic.maintain()
+    run_round(quiet_store)
+    assert "CorruptLog" in topic.describe()[0].maintenance_error
+    first.write_bytes(intact)
+    run_round(quiet_store)
+    assert topic.describe()[0].maintenance_error is None
+    assert offsets(topic) == [29]

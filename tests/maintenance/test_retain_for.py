@@ -1,5 +1,7 @@
 """retain_for: what a group has not committed stays, and appends are refused instead."""
 
+import re
+
 import pytest
 
 import pylog
@@ -109,8 +111,11 @@ def test_room_is_made_only_from_what_was_committed(quiet_store, spool):
 
 
 def test_a_spool_that_is_one_segment_is_rolled_to_make_room(quiet_store, spool):
-    spool.configure(segment_bytes=4 * LIMIT_BYTES)
-    end = fill(spool)
+    spool.configure(retention_bytes=None)
+    spool.append(b"x" * LIMIT_BYTES)
+    spool.configure(retention_bytes=LIMIT_BYTES)
+    assert fill(spool) == 0
+    end = spool.describe()[0].end
     quiet_store.group("sender").seek(end, topic="t")
     assert spool.append(b"x" * 400).offset == end
     assert offsets(spool) == [end]
@@ -144,3 +149,20 @@ def test_one_full_partition_refuses_the_whole_call(quiet_store, fsync):
     with pytest.raises(pylog.TopicFull, match="t-1"):
         topic.append_many([b"x" * 400] * 8, keys=list("abcdefgh"))
     assert topic.append(b"x", partition=0).offset == 0
+
+
+def test_a_spool_has_room_at_the_offset_that_it_names_whatever_its_segment_bytes(
+    quiet_store, spool
+):
+    spool.configure(segment_bytes=4 * LIMIT_BYTES)
+    count = fill(spool)
+    with pytest.raises(pylog.TopicFull) as caught:
+        spool.append(b"x" * 400)
+    needed = int(re.search(r"reach offset (\d+)", str(caught.value))[1])
+    assert needed < count / 4
+    with quiet_store.consumer("t", group="sender") as consumer:
+        consumer.poll()
+        consumer.commit({("t", 0): needed - 1})
+        assert fill(spool) == 0
+        consumer.commit({("t", 0): needed})
+        assert fill(spool) > 0

@@ -131,3 +131,8 @@ def test_the_index_has_an_entry_for_each_interval(path):
     indexed = [int.from_bytes(index[at + 4 : at + 8]) for at in range(0, len(index), 8)]
     batch_bytes = batch_positions(log)[1]
     assert indexed == batch_positions(log)[:-1][:: 1000 // batch_bytes + 1][1:]
+
+
+def test_configuring_partitions_points_to_grow(topic):
+    with pytest.raises(ValueError, match=r"grow\(\)"):
+        topic.configure(partitions=4)
