@@ -41,22 +41,29 @@ class Workers:
             pool.shutdown(wait=False)
 
 
+def _has_failed(done: asyncio.Future[Any]) -> bool:
+    return done.cancelled() or done.exception() is not None
+
+
 class Proxy(Generic[T]):
     def __init__(self, workers: Workers, make: Callable[[], Awaitable[T]]) -> None:
         self._workers = workers
         self._make = make
         self._making: asyncio.Future[T] | None = None
         self._made: T | None = None
+        self._waiting = 0
 
     async def _get(self) -> T:
         if self._made is None:
             if self._making is None:
                 self._making = asyncio.ensure_future(self._make())
             making = self._making
+            self._waiting += 1
             try:
                 self._made = await asyncio.shield(making)
             finally:
-                if making.done():
+                self._waiting -= 1
+                if making.done() and _has_failed(making):
                     self._making = None
         return self._made
 
@@ -75,6 +82,20 @@ class Proxy(Generic[T]):
 
 
 class ClosingProxy(Proxy[C]):
+    def __await__(self) -> Generator[Any, None, Self]:
+        """If the opening is cancelled, nobody is left to close what it makes."""
+        try:
+            return (yield from super().__await__())
+        except asyncio.CancelledError:
+            if self._made is None and self._making is not None and not self._waiting:
+                making, self._making = self._making, None
+                making.add_done_callback(self._discard)
+            raise
+
+    def _discard(self, making: asyncio.Future[C]) -> None:
+        if not _has_failed(making):
+            self._workers.run(making.result().close)
+
     async def close(self) -> None:
         """Goes on to the end even if it is cancelled."""
         await asyncio.shield(self._workers.run((await self._get()).close))

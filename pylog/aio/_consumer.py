@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import logging
 import math
 import sys
 import threading
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from time import monotonic
 from typing import Any, Self
 
@@ -28,6 +30,11 @@ Hook = Callable[[list[TopicPartition]], Any]
 
 # The interpreter waits for worker threads at exit, even if their loop was abandoned.
 _LONGEST_TRIP = 1.0
+# The next fetch meets these again, unless a seek has cured them.
+_RECURRING = pylog.OffsetOutOfRange, pylog.CorruptLog, pylog.TopicNotFound, pylog.Closed
+
+_log = logging.getLogger("pylog")
+_in_hook = ContextVar("in_hook", default=False)
 
 
 def open_consumer(store: pylog.Store, topics: list[str], **options: Any) -> pylog.Consumer:
@@ -52,6 +59,7 @@ def on_loop(hook: Hook | None) -> Hook | None:
     loop = asyncio.get_running_loop()
 
     async def run(partitions: list[TopicPartition]) -> Any:
+        _in_hook.set(True)
         result = hook(partitions)
         return await result if inspect.isawaitable(result) else result
 
@@ -64,6 +72,7 @@ class Consumer(ClosingProxy[pylog.Consumer]):
     def __init__(self, workers: Workers, make: Callable[[], Awaitable[pylog.Consumer]]) -> None:
         super().__init__(workers, make)
         self._polling = asyncio.Lock()
+        self._committing = asyncio.Lock()
         self._abandoned: asyncio.Future[bool] | None = None
         self._holder: asyncio.Task[Any] | None = None
         """The task that may still be working on records, until it asks for more."""
@@ -100,11 +109,14 @@ class Consumer(ClosingProxy[pylog.Consumer]):
         self, consumer: pylog.Consumer, limit: int, timeout: float, *, one_partition: bool
     ) -> bool:
         deadline = monotonic() + timeout
-        async with self._polling:
-            if self._abandoned is not None:
-                await asyncio.wait([self._abandoned])
-                self._abandoned = None
-            if self._holder is asyncio.current_task():
+        try:
+            async with asyncio.timeout(None if timeout == math.inf else timeout):
+                await self._polling.acquire()
+        except TimeoutError:
+            return False
+        try:
+            await self._collect_abandoned()
+            if _has_finished(self._holder):
                 self._holder = None
             while True:
                 trip = min(deadline - monotonic(), _LONGEST_TRIP)
@@ -113,6 +125,17 @@ class Consumer(ClosingProxy[pylog.Consumer]):
                     return True
                 if consumer._has_ended() or monotonic() >= deadline:
                     return False
+        finally:
+            self._polling.release()
+
+    async def _collect_abandoned(self) -> None:
+        """Wait for the fetch of a cancelled poll, and raise what would otherwise go unheard."""
+        if (work := self._abandoned) is not None:
+            await asyncio.wait([work])
+            if self._abandoned is work:
+                self._abandoned = None
+                if (failure := _failure_of(work)) is not None:
+                    raise failure
 
     async def _make_trip(
         self, consumer: pylog.Consumer, limit: int, timeout: float, one_partition: bool
@@ -125,16 +148,27 @@ class Consumer(ClosingProxy[pylog.Consumer]):
             return await asyncio.shield(work)
         except asyncio.CancelledError:
             self._abandoned = work
-            # What it fails with, the next fetch meets again.
-            work.add_done_callback(lambda done: done.exception())
+            work.add_done_callback(_log_failure)
             cancelled.set()
             consumer._assignment.nudge()
             raise
 
     async def commit(self, upto: Upto = None) -> None:
-        """Covers what was handed over before the call, whatever other tasks take meanwhile."""
+        """Covers what was handed over before the call, whatever other tasks take meanwhile.
+
+        Commits are stored in the order of the calls.
+        """
         consumer = self._made or await self._get()
-        await self._workers.run(consumer._commit, consumer._claim(upto))
+        claim = consumer._claim(upto)
+        await self._committing.acquire()
+        try:
+            work = self._workers.run(consumer._commit, claim)
+        except BaseException:
+            self._committing.release()
+            raise
+        # Not when this task is cancelled: the write goes on, and must not be overtaken.
+        work.add_done_callback(lambda _: self._committing.release())
+        await asyncio.shield(work)
 
     async def seek(self, to: Place, *, topic: str | None = None) -> None:
         await self._call(lambda consumer: consumer.seek(to, topic=topic))
@@ -162,8 +196,33 @@ class Consumer(ClosingProxy[pylog.Consumer]):
 
     async def __aexit__(self, *exception: object) -> None:
         self.stop()
-        clean = exception[0] is None and _has_finished(self._holder)
-        await asyncio.shield(self._workers.run((await self._get())._close, clean=clean))
+        # A task that has returned may be wait_for's, whose caller has the records now.
+        clean = exception[0] is None and self._holder in (None, asyncio.current_task())
+        await asyncio.shield(self._close(clean=clean, failing=exception[0] is not None))
+
+    async def _close(self, *, clean: bool, failing: bool) -> None:
+        consumer = await self._get()
+        try:
+            if not (failing or _in_hook.get()):  # A hook would be waiting for itself.
+                await self._collect_abandoned()
+        except BaseException:
+            clean = False
+            raise
+        finally:
+            async with self._committing:  # Not held any longer, since on_revoke may commit.
+                pass
+            await self._workers.run(consumer._close, clean=clean)
+
+
+def _failure_of(fetch: asyncio.Future[bool]) -> BaseException | None:
+    failure = None if fetch.cancelled() else fetch.exception()
+    return None if isinstance(failure, _RECURRING) else failure
+
+
+def _log_failure(fetch: asyncio.Future[bool]) -> None:
+    """There may be no later call to raise it from."""
+    if (failure := _failure_of(fetch)) is not None:
+        _log.error("a cancelled poll failed: %r", failure)
 
 
 def _has_finished(task: asyncio.Task[Any] | None) -> bool:

@@ -1,6 +1,7 @@
 """Consuming with asyncio, above all when tasks are cancelled."""
 
 import asyncio
+import gc
 import random
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import pylog
 from pylog import aio
 from tests.support.clients import fill, values
+from tests.support.processes import wait_until
 
 PLACE = ("events", 0)
 
@@ -81,11 +83,9 @@ async def test_iteration_waits_until_it_is_ended(path, topic, call, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("ending", "committed"), [("returns", 2), ("fails", 1), ("cancelled", 1), ("goes on", 1)]
+    ("ending", "committed"), [("returns", 1), ("fails", 1), ("cancelled", 1), ("goes on", 1)]
 )
-async def test_closing_commits_another_tasks_record_only_if_it_finished(
-    path, store, topic, ending, committed
-):
+async def test_closing_never_commits_another_tasks_record(path, store, topic, ending, committed):
     fill(topic, 2)
     in_hand = asyncio.Event()
 
@@ -157,3 +157,92 @@ task = loop.create_task(consumer.poll())
 loop.run_until_complete(asyncio.sleep(0.1))
 """
     assert subprocess.run([sys.executable, "-c", script, path], timeout=60).returncode == 0
+
+
+async def test_records_that_a_helper_task_polled_are_committed_only_by_the_next_poll(
+    path, store, topic
+):
+    fill(topic, 2)
+    async with (
+        aio.open(path) as opened,
+        opened.consumer("events", group="g", auto_commit=True) as consumer,
+    ):
+        for _ in range(2):
+            await asyncio.wait_for(asyncio.create_task(consumer.poll(max_records=1)), 60)
+    assert store.group("g").offsets() == {PLACE: 1}
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+async def test_a_slow_commit_is_not_overtaken(path, store, topic, monkeypatch, cancel):
+    fill(topic, 2)
+    commit, begun, go_on = pylog.Consumer._commit, threading.Event(), threading.Event()
+
+    def first_is_slow(consumer, claim):
+        if not begun.is_set():
+            begun.set()
+            go_on.wait(60)
+        commit(consumer, claim)
+
+    monkeypatch.setattr(pylog.Consumer, "_commit", first_is_slow)
+    async with aio.open(path) as opened, opened.consumer("events", group="g") as consumer:
+        first, second = (asyncio.create_task(consumer.commit(r)) for r in await consumer.poll())
+        await asyncio.to_thread(begun.wait, 60)
+        if cancel:
+            first.cancel()
+        overtakers, _ = await asyncio.wait([second], timeout=0.1)
+        go_on.set()
+        await asyncio.wait([first, second])
+    assert not overtakers
+    assert store.group("g").offsets() == {PLACE: 2}
+
+
+async def test_a_consumer_whose_opening_is_cancelled_leaves_its_group(path, store, topic):
+    gc.disable()
+    try:
+        async with aio.open(path) as opened:
+            consumer = opened.consumer("events", group="g")
+            opening = asyncio.create_task(consumer.__aenter__())
+            await asyncio.sleep(0)
+            opening.cancel()
+            await asyncio.to_thread(
+                wait_until, lambda: store.groups() and not store.group("g").members()
+            )
+            assert opening.cancelled()
+    finally:
+        gc.enable()
+
+
+async def test_a_poll_keeps_its_timeout_while_another_waits(path, topic):
+    async with aio.open(path) as store, store.consumer("events") as consumer:
+        waiting = asyncio.create_task(consumer.poll())
+        await asyncio.sleep(0)
+        for timeout in (0, 0.01):
+            assert await asyncio.wait_for(consumer.poll(timeout=timeout), 30) == []
+        topic.append(b"v")
+        assert values(await waiting) == [b"v"]
+
+
+@pytest.mark.parametrize("call", ["poll", "close"])
+async def test_a_hook_that_fails_in_a_cancelled_poll_raises_from_the_next_call(path, store, call):
+    store.create_topic("events", partitions=2)
+    begun, go_on = asyncio.Event(), asyncio.Event()
+
+    async def on_revoke(partitions):
+        if not begun.is_set():
+            begun.set()
+            await go_on.wait()
+            raise RuntimeError("flush failed")
+
+    async with (
+        aio.open(path) as opened,
+        opened.consumer("events", group="g", on_revoke=on_revoke) as consumer,
+    ):
+        await consumer.poll(timeout=0)
+        with store.consumer("events", group="g"):
+            poll = asyncio.create_task(consumer.poll())
+            await begun.wait()
+            poll.cancel()
+            await asyncio.wait([poll])
+            go_on.set()
+            with pytest.raises(RuntimeError, match="flush failed"):
+                await (consumer.poll(timeout=0) if call == "poll" else consumer.close())
