@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -55,6 +56,9 @@ class Options:
         self.poll_interval_ms = check_number("max_poll_interval_ms", self.max_poll_interval_ms, 1)
         for name in ("on_assign", "on_revoke", "key_deserializer", "value_deserializer"):
             check_callable(name, getattr(self, name))
+        for name in ("on_assign", "on_revoke"):
+            if inspect.iscoroutinefunction(getattr(self, name)):
+                raise TypeError(f"{name} is a coroutine function, which only pylog.aio can run")
 
 
 class Subscription:

@@ -17,6 +17,7 @@ from typing import Any
 from pylog._errors import Fenced, Unsupported
 from pylog._groups.assignors import TopicPartition
 from pylog._groups.roster import MOST_MEMBERS, Roster, RosterFile, Seat
+from pylog._native import now_ms
 from pylog._native.directory import Guard, Words
 from pylog._native.files import Hold
 from pylog._storage.storage import Storage
@@ -157,8 +158,8 @@ class Membership:
         return wanted
 
     def _counts(self, roster: Roster) -> dict[str, int]:
-        topics = self._storage.catalog().topics
-        return {name: topics[name].partitions for name in roster.topics() if name in topics}
+        topics, names = self._storage.catalog().topics, roster.topics() | roster.counts.keys()
+        return {name: topics[name].partitions for name in names if name in topics}
 
     def _is_stale(self, roster: Roster) -> bool:
         return bool(self._find_gone(roster)) or roster.counts != self._counts(roster)
@@ -172,15 +173,23 @@ class Membership:
         return changed
 
     def _find_gone(self, roster: Roster) -> list[Seat]:
-        """A stall is timed on this process's clock, since containers need not share one."""
+        """A stall is timed on this process's clock, since containers need not share one.
+
+        What earlier members saw of it counts too, by the date, or brief ones would never evict.
+        """
         assert self.page is not None
         words, now, gone, last_polls = self.page.values, time.monotonic(), [], {}
+        date_ms = now_ms()
         for seat in roster.seats.values():
             if self._seat is not None and seat.owner == self._seat.owner:
                 continue
             polls, since = self._last_polls.get(seat.owner, (-1, now))
             if words[seat.polls_word] != polls:
                 polls, since = words[seat.polls_word], now
+                if seat.sighting is not None and seat.sighting[0] == polls:
+                    since -= max(date_ms - seat.sighting[1], 0) / 1000
+            if seat.sighting is None or seat.sighting[0] != polls:
+                seat.sighting = polls, date_ms - int((now - since) * 1000)
             last_polls[seat.owner] = polls, since
             if (
                 words[seat.token_word] != seat.owner

@@ -49,6 +49,8 @@ class Seat:
     """What it said of itself: topics, assignor, max_poll_interval_ms, host and pid."""
     partitions: list[dict[str, list[int]]] = field(default_factory=lambda: [{}, {}])
     """Its target and what it owns, as in the file: most readers want only their own unpacked."""
+    sighting: tuple[int, int] | None = None
+    """A value of its polls word, and the date in milliseconds when another member first saw it."""
 
     @property
     def target(self) -> set[TopicPartition]:
@@ -80,7 +82,7 @@ class Roster:
     seats: dict[int, Seat] = field(default_factory=dict)
     """By owner id, oldest first."""
     counts: dict[str, int] = field(default_factory=dict)
-    """Partitions in each subscribed topic, as of the targets. Outlasts the last member."""
+    """Partitions in each topic that a member has ever subscribed to, as of the targets."""
     document: dict[str, Any] = field(default_factory=dict)
 
     def topics(self) -> set[str]:
@@ -94,7 +96,8 @@ class Roster:
         assign = ASSIGNORS.get(next(iter(seats.values())).profile["assignor"], sticky)
         subscriptions = {name: set(seat.profile["topics"]) for name, seat in seats.items()}
         previous = {name: seat.target for name, seat in seats.items()}
-        for name, target in assign(subscriptions, counts, previous).items():
+        subscribed = {topic: counts[topic] for topic in sorted(self.topics() & counts.keys())}
+        for name, target in assign(subscriptions, subscribed, previous).items():
             if target != previous[name]:
                 seats[name].target = target
         self.counts = counts
@@ -108,11 +111,16 @@ class Roster:
         return bool(grants)
 
 
+def _parse_seat(member: dict[str, Any]) -> Seat:
+    seat = Seat(int(member["owner"]), member["slot"], member["profile"], member["partitions"])
+    if member.get("sighting") is not None:
+        polls, time_ms = member["sighting"]
+        seat.sighting = int(polls), int(time_ms)
+    return seat
+
+
 def _parse(document: dict[str, Any]) -> Roster:
-    seats = [
-        Seat(int(one["owner"]), one["slot"], one["profile"], one["partitions"])
-        for one in document["members"]
-    ]
+    seats = [_parse_seat(member) for member in document["members"]]
     if any(seat.slot not in range(MOST_MEMBERS) for seat in seats):
         raise ValueError("no such slot")
     return Roster({seat.owner: seat for seat in seats}, dict(document["counts"]), document)
@@ -162,6 +170,7 @@ class RosterFile:
                 "slot": seat.slot,
                 "profile": seat.profile,
                 "partitions": seat.partitions,
+                "sighting": seat.sighting and [str(seat.sighting[0]), seat.sighting[1]],
             }
             for seat in roster.seats.values()
         ]

@@ -259,3 +259,32 @@ def test_32_members_settle_over_1000_partitions(store, children):
     wait_until(lambda: is_settled(32), timeout=300)
     members[0].kill()
     wait_until(lambda: is_settled(31), timeout=300)
+
+
+def test_members_too_brief_to_watch_a_stall_evict_between_them(topic, join):
+    def brief_member_gets_everything():
+        with join() as member:
+            return member.assignment() == EVERYTHING
+
+    stalled = join(max_poll_interval_ms=300)
+    settle([stalled], 4)
+    wait_until(brief_member_gets_everything)
+    with pytest.raises(pylog.Fenced):
+        stalled.commit()
+
+
+def test_lag_keeps_a_topic_whose_only_subscriber_has_left(store, join):
+    store.create_topic("other").append(b"v")
+    with join() as staying:
+        store.consumer("other", group="g").close()
+        settle([staying], 4)
+        assert store.group("g").lag()["other", 0] == 1
+
+
+@pytest.mark.parametrize("hook", ["on_assign", "on_revoke"])
+def test_a_blocking_consumer_refuses_a_hook_that_it_could_not_await(join, hook):
+    async def coroutine(partitions):
+        pass
+
+    with pytest.raises(TypeError, match=f"{hook} is a coroutine function"):
+        join(**{hook: coroutine})
