@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import pylog
+from pylog._native import Route
 from pylog._times import Timestamp
 from pylog._topics.inputs import Data, Headers
 from pylog._topics.places import Place
@@ -26,7 +28,10 @@ class Topic(Proxy[pylog.Topic]):
     ) -> None:
         super().__init__(workers, make)
         self._name = name
-        self._appender = appender
+        self._find_appender = appender
+        self._appender: Appender | None = None
+        self._route: Route | None = None
+        self._routing: asyncio.Future[Route] | None = None
 
     @property
     def name(self) -> str:
@@ -57,11 +62,19 @@ class Topic(Proxy[pylog.Topic]):
 
         Cancelling gives up the wait, not the record: it may still be stored, whole and once.
         """
-        topic = self._made or await self._get()
-        if (route := topic._route) is None or not route.is_current:
-            route = await self._workers.run(topic._current_route)
-        fields = value, key, headers, timestamp, partition
-        return await self._appender(self._name).append(route, fields)
+        if (route := self._route) is None or not route.is_current:
+            route = await self._next_route()
+        # Asking which loop is running costs a system call.
+        if (appender := self._appender) is None or not appender.loop.is_running():
+            self._appender = appender = self._find_appender(self._name)
+        return await appender.append(route, (value, key, headers, timestamp, partition))
+
+    async def _next_route(self) -> Route:
+        """Appends that wait for one share the wait, and so keep their order."""
+        if self._routing is None or self._routing.done():
+            self._routing = asyncio.ensure_future(self._call(pylog.Topic._current_route))
+        self._route = await asyncio.shield(self._routing)
+        return self._route
 
     async def append_many(
         self,
