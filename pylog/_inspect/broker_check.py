@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
+from pylog._inspect.broker_aborts import MOST_SIDECAR_BYTES, AbortCheck
 from pylog._inspect.broker_indexes import IndexCheck
 from pylog._inspect.checking import Check, ForgivingSource
 from pylog._native import Cursor
 from pylog._native.segments import Bytes, parse_header
 from pylog._storage import names, runs
 from pylog._storage.broker import legacy, sidecars
-from pylog._storage.broker.frames import CONTROL, TRANSACTIONAL, ZEROS, Frame, Frames, Gap
+from pylog._storage.broker.frames import (
+    CONTROL,
+    OUT_OF_SEQUENCE,
+    TRANSACTIONAL,
+    ZEROS,
+    Frame,
+    Frames,
+    Gap,
+)
 from pylog._storage.broker.partition import BrokerView
 from pylog._storage.broker.segment import BrokerSegment
 from pylog._storage.broker.transactions import Fate
-from pylog._storage.resync import find_resume
 from pylog._storage.snapshot import Portion
 from pylog._storage.sources import Source
 from pylog._storage.view import Selection
 from pylog._times import INT64_MAX
 
 _FIRST_RUN_BYTES, _LAST_RUN_BYTES = 16 << 10, 1 << 20
-_MOST_SIDECAR_BYTES = 32 << 20
 _MOST_RELATIVE_OFFSET = 2**31 - 1
-_OUT_OF_SEQUENCE = "base offset out of sequence"
 _LEFTOVERS = ".deleted", ".swap", names.CLEANED
 
-_RESTORE = "let the broker fetch the partition from a replica, or run pylog salvage"
+RESTORE = "let the broker fetch the partition from a replica, or run pylog salvage"
 _REINDEX = "delete both of the segment's indexes while the broker is down, and it rebuilds them"
+_UNDECIDED = (
+    "look at these records with pylog read --uncommitted, since they are intact but salvage leaves "
+    "them out; or let the broker fetch the partition from a replica"
+)
 _AT_START = "nothing, since the broker sees to it when it starts"
 
 
@@ -42,14 +53,16 @@ class BrokerCheck(Check):
         self._shelf = shelf = view.broker_shelf
         self._has_gaps = self._has_open = False
         self._offset = shelf.bases[0]
+        self._aborts = AbortCheck(self, view, is_dense=not self.may_be_compacted)
         sources = {piece.segment.base_offset: piece.source for piece in portion.pieces}
         for damage in view.damage:
-            self.findings.damage(damage, _RESTORE)
+            self.findings.damage(damage, RESTORE)
         for number, segment in enumerate(shelf.logs):
             if only is None or number == view.number_of(only.start):
                 source = sources.get(segment.base_offset) or segment.open(growing=False)
                 self._check_segment(segment, source)
         if only is None:
+            self._check_orphans()
             self._check_other_files()
         self.findings.partitions += 1
 
@@ -71,17 +84,16 @@ class BrokerCheck(Check):
             self._check_gap_after(source.size_bytes if source else 0)
         if source is not None and self._is_whole:
             self._report_indexes()
+        self._aborts.finish_segment(segment)
 
     def _walk(self, frames: Frames) -> None:
         # A source of its own, since a search keeps its place by source.
         searched, position = ForgivingSource(self._source), 0
         while (fault := self._walk_to_fault(frames, position)) is not None:
             frame, reason = fault
-            bounds = frames.limit_bytes, self._offset, frames.next_offset
-            position, offset = find_resume(searched, frame.position, *bounds, foreign=True)
-            if isinstance(following := frames.at(position), Frame):
-                offset = max(offset, min(frames.exact(following).base_offset, frames.next_offset))
-            elif offset - self._segment.base_offset > _MOST_RELATIVE_OFFSET:
+            position, offset = frames.resume(searched, frame.position, self._offset)
+            is_far = offset - self._segment.base_offset > _MOST_RELATIVE_OFFSET
+            if is_far and not isinstance(frames.at(position), Frame):
                 offset = self._offset + 1
             self._lose(Gap(frame.position, position, range(self._offset, offset), reason))
 
@@ -120,7 +132,7 @@ class BrokerCheck(Check):
             if frame.end - origin > cursor.position:
                 return frame, cursor.damage or "a batch runs past the end of the segment"
             if self._has_jumped(frame):
-                return frame, _OUT_OF_SEQUENCE
+                return frame, OUT_OF_SEQUENCE
             self._take(frame, data[frame.position - origin : frame.end - origin])
         return None
 
@@ -130,10 +142,10 @@ class BrokerCheck(Check):
         except legacy.MalformedMessage as error:
             return frame, str(error)
         if (header := parse_header(batch)) is None or header.base_offset < self._offset:
-            return frame, _OUT_OF_SEQUENCE
+            return frame, OUT_OF_SEQUENCE
         frame = frame._replace(base_offset=header.base_offset, records=header.records)
         if self._has_jumped(frame):
-            return frame, _OUT_OF_SEQUENCE
+            return frame, OUT_OF_SEQUENCE
         self._take(frame, memoryview(batch))
         return None
 
@@ -152,6 +164,8 @@ class BrokerCheck(Check):
         if frame.base_offset > self._offset:
             self._note_gap(frame.position)
         self._offset = frame.next_offset
+        if frame.attributes & CONTROL:
+            self._aborts.see_marker(self._segment, frame)
         if frame.attributes & CONTROL or not frame.records or frame.next_offset <= self._view.start:
             return
         if frame.attributes & TRANSACTIONAL and not self._is_committed(frame):
@@ -165,7 +179,14 @@ class BrokerCheck(Check):
 
     def _is_committed(self, frame: Frame) -> bool:
         fate = self._shelf.transactions.fate(frame.producer_id, frame.base_offset)
-        if fate is Fate.OPEN and not self._has_open:
+        if fate is Fate.ABORTED:
+            self._aborts.see_aborted(frame)
+        elif fate is Fate.UNKNOWN:
+            reason = "the transaction's fate is unknown, since damage may have taken its marker"
+            offsets = range(max(frame.base_offset, self._view.start), frame.next_offset)
+            finding = self.finding(self._segment.path(), frame.position, reason, offsets)
+            self.findings.damage(finding, _UNDECIDED)
+        elif fate is Fate.OPEN and not self._has_open:
             self._has_open = True
             reason = f"a transaction is still open from offset {frame.base_offset}"
             advice = "nothing, but know that salvage leaves out open transactions"
@@ -199,7 +220,7 @@ class BrokerCheck(Check):
             )
         else:
             lost = range(max(gap.offsets.start, start), gap.offsets.stop)
-            self.findings.damage(self.finding(path, gap.position, reason, lost), _RESTORE)
+            self.findings.damage(self.finding(path, gap.position, reason, lost), RESTORE)
 
     def _check_gap_after(self, size_bytes: int) -> None:
         lost = range(self._offset, self._segment.next_offset)
@@ -246,6 +267,16 @@ class BrokerCheck(Check):
                     self.finding(index.path, index.byte, "the index is padded with zeros")
                 )
 
+    def _check_orphans(self) -> None:
+        """Before the first segment and after the last. Between two, the gap itself shows."""
+        shelf = self._shelf
+        for base, stop in pairwise([*shelf.orphans, INT64_MAX]):
+            lost = range(max(base, shelf.trimmed_offset), min(stop, shelf.bases[0]))
+            if lost or base >= self._view.end:
+                path = names.segment_path(self.partition.path, base)
+                reason = "the segment is missing, though its indexes are there"
+                self.findings.damage(self.finding(path, 0, reason, lost), RESTORE)
+
     def _check_other_files(self) -> None:
         directory = self.partition.home.directory
         for name in sorted(self._shelf.layout.files):
@@ -254,32 +285,15 @@ class BrokerCheck(Check):
                 reason = "a deletion or a compaction was under way"
                 self.findings.harmless(self.finding(path, 0, reason), _AT_START)
             elif name.suffix == sidecars.SNAPSHOT:
-                content = directory.read(path, _MOST_SIDECAR_BYTES)
+                content = directory.read(path, MOST_SIDECAR_BYTES)
                 if (
                     content
-                    and len(content) < _MOST_SIDECAR_BYTES
+                    and len(content) < MOST_SIDECAR_BYTES
                     and sidecars.decode_snapshot(content) is None
                 ):
                     self.findings.harmless(
                         self.finding(path, 0, "the snapshot is unsound"), _AT_START
                     )
-            elif name.suffix == sidecars.TXN_INDEX:
-                self._check_aborts(path, directory.read(path, _MOST_SIDECAR_BYTES) or b"")
-
-    def _check_aborts(self, path: str, content: bytes) -> None:
-        """Each entry must end at a marker that aborts its producer's transaction."""
-        for number, abort in enumerate(sidecars.decode_aborts(content)):
-            last = abort.last_offset
-            is_sound = abort.version == 0 and 0 <= abort.first_offset <= last
-            if is_sound and not self.may_be_compacted and self._view.start < last < self._view.end:
-                survey = self._shelf.logs[self._view.number_of(last)].survey()
-                marker = survey.marker_after(abort.producer_id, last - 1)
-                is_sound = marker == (last, True) or bool(survey.damaged_offsets)
-            if not is_sound:
-                byte = number * sidecars.ABORT_ENTRY.size
-                finding = self.finding(path, byte, "the index of aborts does not match the log")
-                self.findings.damage(finding, _REINDEX)
-                return
 
 
 def _disowned(batch: memoryview) -> bytearray:

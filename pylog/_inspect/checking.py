@@ -16,7 +16,6 @@ from pylog._values import Damage
 
 OnProgress = Callable[[int], object]
 
-_WINDOW_BYTES = 1 << 20
 _PEEK_BYTES, _STRIDE_BYTES, _AHEAD_BYTES = 4 << 10, 32 << 10, 256 << 10
 
 
@@ -43,14 +42,6 @@ class Check:
         return Damage(
             path, byte, self.partition.topic, self.partition.index, offsets or None, reason
         )
-
-
-def is_zeros(source: Source, position: int, end: int) -> bool:
-    windows = (
-        bytes(source.read(start, min(_WINDOW_BYTES, end - start)))
-        for start in range(position, end, _WINDOW_BYTES)
-    )
-    return all(window == bytes(len(window)) for window in windows)
 
 
 class ForgivingSource(Source):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pylog._errors import CorruptLog
-from pylog._inspect.checking import Check, ForgivingSource, is_zeros
+from pylog._inspect.checking import Check, ForgivingSource
 from pylog._inspect.inventory import JOURNAL_ADVICE, Scope
 from pylog._inspect.report import about_file
 from pylog._native.directory import ignoring
@@ -27,6 +27,7 @@ from pylog._native.segments import (
 )
 from pylog._storage import names, offline, runs
 from pylog._storage.backup import stored_seal
+from pylog._storage.broker.frames import is_zeros
 from pylog._storage.snapshot import Portion
 from pylog._storage.sources import MemorySource, Source
 from pylog._storage.view import Piece, Selection, View

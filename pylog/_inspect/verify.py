@@ -7,7 +7,7 @@ from contextlib import closing
 
 from pylog._errors import Error
 from pylog._inspect import paths
-from pylog._inspect.broker_check import BrokerCheck
+from pylog._inspect.broker_check import RESTORE, BrokerCheck
 from pylog._inspect.checking import OnProgress, Sink
 from pylog._inspect.inventory import Inventory, Scope, find_scope
 from pylog._inspect.report import Findings, Report, about_file
@@ -15,12 +15,8 @@ from pylog._inspect.store_check import StoreCheck
 from pylog._native.directory import Directory
 from pylog._storage.backup import whole_segments
 from pylog._storage.broker.layout import parse_partition_name
-from pylog._storage.broker.sidecars import decode_checkpoint
-from pylog._storage.broker.storage import CLEANER_CHECKPOINT
+from pylog._storage.broker.storage import CLEANER_CHECKPOINT, WATERMARK_CHECKPOINT, read_checkpoint
 from pylog._storage.partition import Partition
-
-_WATERMARKS = "replication-offset-checkpoint"
-_MOST_CHECKPOINT_BYTES = 16 << 20
 
 
 def verify(path: str | os.PathLike[str]) -> Report:
@@ -94,12 +90,12 @@ def check_broker_partition(
         partition, findings, on_progress, sink, compacts or not (is_known and is_served)
     )
     # Read first, so that a running broker's watermark is not ahead of the log as it is seen.
-    watermarks = decode_checkpoint(storage.directory.read(_WATERMARKS, _MOST_CHECKPOINT_BYTES))
+    watermarks = read_checkpoint(storage.directory, WATERMARK_CHECKPOINT)
     (portion,) = whole_segments([partition])
     check.run(portion, opened.offsets)
     lost = range(portion.view.end, watermarks.get((partition.topic, partition.index), 0))
     if lost and is_served and opened.offsets is None:
-        reason = "the log ends before its high watermark, among records that were not yet synced"
+        reason = "the log ends before its high watermark, so acknowledged records are gone"
         last = portion.view.shelf.segments[-1].path()
         finding = check.finding(last, portion.view.extent.active.size_bytes, reason, lost)
-        findings.harmless(finding, "nothing, if a replica has them; otherwise they are lost")
+        findings.damage(finding, RESTORE)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import errno
 import os
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -21,6 +20,7 @@ from pylog._native.leads import seal_batches
 from pylog._native.partitions import Progress, write_state
 from pylog._native.segments import OFFSET_ENTRY, TIME_ENTRY, Bytes, Indexes, Seal, Summary
 from pylog._storage import directories, identity, names
+from pylog._storage.broker.frames import HEADER
 from pylog._storage.catalog import TopicEntry
 from pylog._storage.documents import UNFINISHED, write_document
 
@@ -28,14 +28,13 @@ from pylog._storage.documents import UNFINISHED, write_document
 _MOST_PER_SEGMENT = 2**31 - 1
 _WIDEST_GAP = 2**44
 _BUFFER_BYTES, _SYNC_EVERY_BYTES = 1 << 20, 64 << 20
-_EMPTY_BATCH = struct.Struct(">qiibIhiqqqhii")
 _CREATE = os.O_WRONLY | os.O_CREAT
 
 
 def _empty_batch(offsets: range) -> bytes:
     """As Kafka's cleaner leaves one, but for its CRC."""
-    length = _EMPTY_BATCH.size - 12
-    return _EMPTY_BATCH.pack(offsets.start, length, 0, 2, 0, 0, len(offsets) - 1, *[-1] * 5, 0)
+    length = HEADER.size - 12
+    return HEADER.pack(offsets.start, length, 0, 2, 0, 0, len(offsets) - 1, *[-1] * 5, 0)
 
 
 class PartitionCopy:

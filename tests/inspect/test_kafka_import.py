@@ -121,14 +121,14 @@ def test_a_missing_segment_is_damage_unless_the_topic_is_compacted(made):
     assert any("compaction" in finding.reason for finding in report.harmless)
 
 
-def test_a_cut_is_a_torn_tail_only_past_the_recovery_point(made):
+def test_a_cut_is_a_torn_tail_only_past_the_recovery_point_and_the_watermark(made):
     log = logs_of(made / "events-0")[-1]
     os.truncate(log, log.stat().st_size - 10)
     report = pylog.verify(made)
     assert report.ok
     assert "a torn tail" in [finding.reason for finding in report.harmless]
     (made / "replication-offset-checkpoint").write_text("0\n1\nevents 0 60\n")
-    assert pylog.verify(made).harmless[-1].offsets == range(58, 60)
+    assert lost_offsets(pylog.verify(made)) == [range(58, 60)]
     (made / "recovery-point-offset-checkpoint").write_text("0\n1\nevents 0 60\n")
     assert lost_offsets(pylog.verify(made)) == [range(58, 60)]
 

@@ -10,7 +10,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from pylog._native.segments import CODEC_MASK, crc32c, parse_header
 from pylog._storage.broker import legacy
@@ -23,7 +23,9 @@ TRANSACTIONAL, CONTROL, DELETE_HORIZON = 0x10, 0x20, 0x40
 HEADER = struct.Struct(">qiibIhiqqqhii")
 CUT_SHORT = "a batch runs past the end of the segment"
 ZEROS = "zeros where a batch should start"
+OUT_OF_SEQUENCE = "base offset out of sequence"
 
+_EITHER = "two batches overlap, and nothing tells whose base offset is wrong"
 _SMALLEST_MESSAGE_BYTES = 26, 34
 _PEEK_BYTES, _WINDOW_BYTES = 4 << 10, 1 << 20
 
@@ -43,6 +45,10 @@ class Frame(NamedTuple):
     max_timestamp: int
     producer_id: int
     records: int
+
+    @property
+    def span(self) -> int:
+        return self.next_offset - self.base_offset
 
 
 class Gap(NamedTuple):
@@ -143,15 +149,30 @@ class Frames:
 
     def _gap(self, position: int, offset: int, reason: str) -> Gap:
         end, stop = self.limit_bytes, self.next_offset
-        if reason != ZEROS or not self._is_blank(position):
+        if reason == _EITHER:
+            second = self.at(cast(Frame, self.at(position)).end)
+            stop = self._ceiling(end := cast(Frame, second).end)
+        elif reason != ZEROS or not is_zeros(self.source, position, self.hole_at):
             reason = "not a batch header" if reason == ZEROS else reason
-            found = find_resume(self.source, position, end, offset, stop, foreign=True)
-            if found[0] < end:
+            if (found := self.resume(self.source, position, offset))[0] < end:
                 end, stop = found
-                following = self.at(end)
-                if isinstance(following, Frame) and following.magic < 2:
-                    stop = min(self.exact(following).base_offset, self.next_offset)
         return Gap(position, end, range(offset, max(stop, offset)), reason)
+
+    def resume(self, searched: Source, position: int, offset: int) -> tuple[int, int]:
+        """Where to go on after a bad batch, which may have held any offset up to the next one's."""
+        bounds = self.limit_bytes, offset, self.next_offset
+        end, stop = find_resume(searched, position, *bounds, foreign=True)
+        if isinstance(following := self.at(end), Frame) and (
+            following.magic < 2 or self._doubt(following, self.at(following.end), stop) is None
+        ):
+            stop = min(self.exact(following).base_offset, self.next_offset)
+        return end, stop
+
+    def _ceiling(self, position: int) -> int:
+        """The offset by which the batch that ends here must end."""
+        following = self.at(position)
+        bound = following.base_offset if isinstance(following, Frame) else INT64_MAX
+        return min(bound, self.next_offset)
 
     def _doubt(self, frame: Frame, following: Frame | str, offset: int) -> str | None:
         fits = offset <= frame.base_offset and frame.next_offset <= self.next_offset
@@ -159,16 +180,26 @@ class Frames:
             return None
         if not self.is_intact(frame):
             return "CRC mismatch"
-        # Of two that overlap, this one is at fault if it has jumped over room that it would fit.
-        span = frame.next_offset - frame.base_offset
-        if not fits or (not isinstance(following, str) and following.base_offset >= offset + span):
-            return "base offset out of sequence"
-        return None
+        if not fits:
+            return OUT_OF_SEQUENCE
+        return None if isinstance(following, str) else self._blame(frame, following, offset)
 
-    def _is_blank(self, position: int) -> bool:
-        """Whether there are only zeros from here on."""
-        for start in range(position, self.hole_at, _WINDOW_BYTES):
-            window = bytes(self.source.read(start, min(_WINDOW_BYTES, self.limit_bytes - start)))
-            if window != bytes(len(window)):
-                return False
-        return True
+    def _blame(self, first: Frame, second: Frame, offset: int) -> str | None:
+        """Of two that overlap, one has left the room that it would fit. None if the second has."""
+        room_before = second.base_offset - offset - first.span
+        if room_before < 0:
+            return None
+        ceiling = self._ceiling(second.end)
+        room_after = ceiling - first.next_offset - second.span
+        is_second_in_place = room_before == 0 or second.next_offset == ceiling
+        if room_after < 0 or is_second_in_place or min(first.magic, second.magic) < 2:
+            return OUT_OF_SEQUENCE
+        return None if room_after == 0 or not self.is_intact(second) else _EITHER
+
+
+def is_zeros(source: Source, position: int, end: int) -> bool:
+    windows = (
+        bytes(source.read(start, min(_WINDOW_BYTES, end - start)))
+        for start in range(position, end, _WINDOW_BYTES)
+    )
+    return all(window == bytes(len(window)) for window in windows)

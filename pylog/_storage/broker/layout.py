@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pylog._settings import is_topic_name
 from pylog._storage import names
+from pylog._storage.broker.sidecars import TXN_INDEX
 
 SWAP = ".swap"
 
@@ -26,6 +27,17 @@ def parse_partition_name(name: str) -> PartitionName | None:
     if match is None or not is_topic_name(match[1]):
         return None
     return PartitionName(match[1], int(match[2]), match[3])
+
+
+def orphans(files: Iterable[names.SegmentName]) -> list[int]:
+    """The base offsets of the indexes whose log is gone, which a broker never deletes alone."""
+    indexed, logged = set(), set()
+    for base, suffix in files:
+        if suffix in (names.INDEX, names.TIME_INDEX, TXN_INDEX):
+            indexed.add(base)
+        elif suffix.startswith(names.LOG):
+            logged.add(base)
+    return sorted(indexed - logged)
 
 
 def live_logs(

@@ -48,6 +48,10 @@ class BrokerShelf(Shelf):
     isolation: Isolation
     missing: Gap | None
     """What is lost at the end of the last segment."""
+    orphans: list[int]
+    """The base offsets of the segments that left only their indexes."""
+    trimmed_offset: int
+    """Where the log starts by its checkpoint, which may be before its first segment."""
 
 
 class BrokerView(View):
@@ -164,8 +168,10 @@ class BrokerPartition(Partition):
 
         bases = [segment.base_offset for segment in logs]
         snapshots = [base for base, suffix in files if suffix == sidecars.SNAPSHOT]
-        rules = Transactions(logs, snapshots), self.reader.isolation
-        shelf = BrokerShelf(Layout(files, bases, {}), bases, [*logs], logs, *rules, missing)
+        orphans = layout.orphans(files)
+        rules = Transactions(logs, snapshots, orphans), self.reader.isolation
+        losses = missing, orphans, site.start_offset
+        shelf = BrokerShelf(Layout(files, bases, {}), bases, [*logs], logs, *rules, *losses)
         damage: tuple[Damage, ...] = ()
         if missing is not None and end == active.base_offset:  # No read would come by it.
             damage = (Damage(active.path(), 0, self.topic, self.index, None, missing.reason),)
@@ -175,9 +181,17 @@ class BrokerPartition(Partition):
 
 
 def _first_offset(segment: BrokerSegment) -> int:
+    """Of a file whose name does not tell. Its first batch counts unless the next ones deny it."""
     frames = segment.frames()
-    first = frames.at(0)
-    return frames.exact(first).base_offset if isinstance(first, Frame) else 0
+    if not isinstance(first := frames.at(0), Frame):
+        return 0
+    first, second = frames.exact(first), frames.at(first.end)
+    if not isinstance(second, Frame) or second.base_offset >= first.next_offset:
+        return first.base_offset
+    third = frames.at(second.end)
+    if isinstance(third, Frame) and third.base_offset < first.next_offset + second.span:
+        return max(frames.exact(second).base_offset - first.span, 0)
+    return first.base_offset if isinstance(third, Frame) else 0
 
 
 def _loss_at_end(
@@ -192,5 +206,5 @@ def _loss_at_end(
     if rest is None or rest.reason in (ZEROS, CUT_SHORT):
         return None
     bad = active.frames().at(rest.position)
-    span = bad.next_offset - bad.base_offset if isinstance(bad, Frame) else 0
+    span = bad.span if isinstance(bad, Frame) else 0
     return rest._replace(offsets=range(end, min(end + span, INT64_MAX)))

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from pylog._native.files import File
 from pylog._native.segments import OFFSET_ENTRY, TIME_ENTRY, Indexes, Seal, Summary
 from pylog._storage import names
-from pylog._storage.broker.frames import TRANSACTIONAL, Frame, Frames, Gap
+from pylog._storage.broker.frames import OUT_OF_SEQUENCE, TRANSACTIONAL, Frame, Frames, Gap
 from pylog._storage.broker.survey import Survey, Surveys
 from pylog._storage.segment import Home, Segment
 from pylog._storage.sources import CopyingSource, MemorySource
@@ -101,9 +101,9 @@ class BrokerSegment(Segment):
                 self.may_hold_transactions = True
             # The last batch has no successor to bear out its base offset, but the checkpoint may.
             if found.base_offset > offset and found.end == frames.limit_bytes and found.magic == 2:
-                lost = range(offset, offset + found.next_offset - found.base_offset)
+                lost = range(offset, offset + found.span)
                 if lost.stop == flushed_offset:
-                    gap = Gap(position, found.end, lost, "base offset out of sequence")
+                    gap = Gap(position, found.end, lost, OUT_OF_SEQUENCE)
                     return Tail(position, offset, gap)
             position, offset = found.end, found.next_offset
         return Tail(position, offset, None)

@@ -24,11 +24,16 @@ from pylog._storage.storage import Storage
 START_CHECKPOINT = "log-start-offset-checkpoint"
 RECOVERY_CHECKPOINT = "recovery-point-offset-checkpoint"
 CLEANER_CHECKPOINT = "cleaner-offset-checkpoint"
+WATERMARK_CHECKPOINT = "replication-offset-checkpoint"
 
 _MOST_CHECKPOINT_BYTES = 16 << 20
 _COMPACTED_TOPICS = "__consumer_offsets", "__transaction_state"
 
 Sites = Mapping[tuple[str, int], Site]
+
+
+def read_checkpoint(directory: Directory, name: str) -> dict[tuple[str, int], int]:
+    return sidecars.decode_checkpoint(directory.read(name, _MOST_CHECKPOINT_BYTES))
 
 
 class BrokerCatalog(CatalogFile):
@@ -56,11 +61,9 @@ class BrokerCatalog(CatalogFile):
         with self._directory.open(".") as root, as_storage_error("stat", self._directory.path):
             return os.fstat(root.handle.fd).st_ctime_ns
 
-    def _checkpoint(self, name: str) -> dict[tuple[str, int], int]:
-        return sidecars.decode_checkpoint(self._directory.read(name, _MOST_CHECKPOINT_BYTES))
-
     def _find_sites(self) -> Sites:
-        starts, flushed = self._checkpoint(START_CHECKPOINT), self._checkpoint(RECOVERY_CHECKPOINT)
+        starts = read_checkpoint(self._directory, START_CHECKPOINT)
+        flushed = read_checkpoint(self._directory, RECOVERY_CHECKPOINT)
         sites = {}
         for name in self._directory.list():
             parsed = parse_partition_name(name)
@@ -72,7 +75,7 @@ class BrokerCatalog(CatalogFile):
 
     def _describe(self, sites: Sites) -> Catalog:
         """A broker keeps no settings beside its data. Only compaction leaves a trace."""
-        cleaned = () if self.given else self._checkpoint(CLEANER_CHECKPOINT)
+        cleaned = () if self.given else read_checkpoint(self._directory, CLEANER_CHECKPOINT)
         compacted = {*_COMPACTED_TOPICS, *(topic for topic, _ in cleaned)}
         last = {topic: (index, site) for (topic, index), site in sorted(sites.items())}
         topics = {}

@@ -47,6 +47,8 @@ class Survey:
         """By producer: their offsets, inverted for an abort. A run of commits keeps its last."""
         self.damaged_offsets = array("q")
         """The last that each stretch of damage may have held."""
+        self.next_offset = base_offset
+        """Short of the segment's own, if it was cut or compacted, or its successor is missing."""
         highest = self._times[0]
         for found in frames.walk(0, base_offset):
             if isinstance(found, Gap):
@@ -54,7 +56,7 @@ class Survey:
                     self.damaged_offsets.append(found.offsets[-1])
                     highest = INT64_MAX  # So that a seek by time meets the damage.
                 continue
-            highest = max(highest, found.max_timestamp)
+            highest, self.next_offset = max(highest, found.max_timestamp), found.next_offset
             if found.end - self._positions[-1] >= _INTERVAL_BYTES:
                 self._positions.append(found.end)
                 self._offsets.append(found.next_offset)

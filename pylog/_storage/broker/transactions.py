@@ -35,13 +35,18 @@ class Fate(Enum):
     COMMITTED = "committed"
     ABORTED = "aborted"
     OPEN = "open"
+    UNKNOWN = "unknown"
+    """Damage may have taken its marker, and nothing else tells."""
 
 
 class Transactions:
-    def __init__(self, segments: Sequence[BrokerSegment], snapshots: Sequence[int]) -> None:
+    def __init__(
+        self, segments: Sequence[BrokerSegment], snapshots: Sequence[int], orphans: Sequence[int]
+    ) -> None:
+        """`orphans` are the base offsets of the segments that left only their indexes."""
         self._segments = segments
         self._bases = [segment.base_offset for segment in segments]
-        self._snapshots = snapshots
+        self._snapshots, self._orphans = snapshots, orphans
         self._known: dict[int, tuple[int, int, Fate]] = {}
 
     def _segments_from(self, offset: int) -> Sequence[BrokerSegment]:
@@ -58,33 +63,45 @@ class Transactions:
 
     def _find_fate(self, producer_id: int, offset: int) -> tuple[int, Fate]:
         """With the offset up to which the producer's later batches share it."""
-        marker, damaged_offset = None, INT64_MAX
+        marker, is_cut = None, False
+        damaged_offset = min((base for base in self._orphans if base > offset), default=INT64_MAX)
         for segment in self._segments_from(offset):
             survey = segment.survey()
             rank = bisect_left(survey.damaged_offsets, offset)
             damaged_offset = min([damaged_offset, *survey.damaged_offsets[rank : rank + 1]])
             if (marker := survey.marker_after(producer_id, offset)) is not None:
                 break
+            is_cut |= survey.next_offset < segment.next_offset
+        # The cleaner stops at an open transaction, so a gap after one is none of its work.
+        if marker is None and is_cut:
+            return offset + 1, self._indexed_fate(producer_id, offset) or Fate.UNKNOWN
         if damaged_offset < (marker.offset if marker else INT64_MAX):
-            return offset + 1, self._fate_across_damage(producer_id, offset, marker)
+            fate = self._indexed_fate(producer_id, offset)
+            return offset + 1, fate or self._unindexed_fate(producer_id, offset, marker)
         if marker is None:
             return INT64_MAX, Fate.OPEN
         return marker.offset, Fate.ABORTED if marker.aborts else Fate.COMMITTED
 
-    def _fate_across_damage(self, producer_id: int, offset: int, marker: Marker | None) -> Fate:
+    def _indexed_fate(self, producer_id: int, offset: int) -> Fate | None:
         for abort in self._aborts(offset):
             if abort.producer_id == producer_id and abort.last_offset > offset:
                 return Fate.ABORTED if abort.first_offset <= offset else Fate.COMMITTED
+        return None
+
+    def _unindexed_fate(self, producer_id: int, offset: int, marker: Marker | None) -> Fate:
         if marker is not None:
-            return Fate.ABORTED if marker.aborts else Fate.COMMITTED
+            # Only the index would tell whether the abort reaches back across the damage.
+            return Fate.UNKNOWN if marker.aborts else Fate.COMMITTED
         snapshot_offset, open_then = self._snapshot
         has_ended = offset < min(snapshot_offset, open_then.get(producer_id, INT64_MAX))
-        return Fate.COMMITTED if has_ended else Fate.OPEN
+        return Fate.COMMITTED if has_ended else Fate.UNKNOWN
 
     def _aborts(self, offset: int) -> Iterator[sidecars.Abort]:
-        for segment in self._segments_from(offset):
-            path, position = segment.path(sidecars.TXN_INDEX), 0
-            while content := segment.home.directory.read(path, _ABORTS_BYTES, position):
+        home = self._segments[0].home
+        bases = {segment.base_offset for segment in self._segments_from(offset)}
+        for base in sorted(bases.union(self._orphans)):
+            path, position = names.segment_path(home.path, base, sidecars.TXN_INDEX), 0
+            while content := home.directory.read(path, _ABORTS_BYTES, position):
                 yield from sidecars.decode_aborts(content)
                 position += len(content)
 
