@@ -178,10 +178,12 @@ class Producer(Closing):
     def _seal(self, *names: str) -> None:
         """The next send to these topics goes the slow way, and so meets any failure or wait."""
         for name in names:
-            if (outbox := self._open.pop(name, None)) is not None:
+            if (outbox := self._open.get(name)) is not None:
+                # An interrupt comes only after a call, so the one call here must be last.
                 outbox.staging.sealed = True
-                self._queue.append(outbox)
                 self._shortcuts = {}
+                del self._open[name]
+                self._queue.append(outbox)
 
     def _on_growth(self, outbox: _Outbox) -> None:
         """After an outbox's first record, and then now and again."""

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -277,3 +278,25 @@ def test_a_burst_larger_than_a_spool_fills_it_and_gives_back_the_rest(store):
     stored = [record.value for record in spool.read()]
     assert len(stored) > 175
     assert stored + [record.value for record in caught.value.unsent] == sent[:taken]
+
+
+def test_an_interrupt_while_flush_seals_the_buffer_loses_nothing(store, topic):
+    def interrupt(frame, event, _):
+        nonlocal returns_left
+        if event == "c_return" and frame.f_code.co_name == "_seal":
+            returns_left -= 1
+            if returns_left < 0:
+                raise KeyboardInterrupt
+
+    for turn in range(2):
+        with store.producer(linger_ms=NEVER_MS) as producer:
+            producer.send(topic, b"before")
+            returns_left = turn
+            with pytest.raises(KeyboardInterrupt):
+                try:
+                    sys.setprofile(interrupt)
+                    producer.flush()
+                finally:
+                    sys.setprofile(None)
+            producer.send(topic, b"after")
+    assert values(topic.read()) == [b"before", b"after"] * 2
