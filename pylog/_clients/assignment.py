@@ -6,13 +6,14 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pylog import _native
 from pylog._clients.context import Context
-from pylog._clients.follower import UNPLACED, Follower
+from pylog._clients.follower import Follower
 from pylog._clients.subscription import Options, Subscription
-from pylog._errors import Error, Fenced, Unavailable
+from pylog._errors import Error, Fenced, TopicNotFound, Unavailable
 from pylog._groups.assignors import TopicPartition
 from pylog._groups.membership import Membership
 from pylog._native import Record, Staging, guards_hold
@@ -42,6 +43,13 @@ def interrupted_once_stored(error: BaseException, offsets: Staging) -> bool:
     return not isinstance(error, Error) and bool(offsets.stored())
 
 
+def _count_known(context: Context, subscription: Subscription, group: str, topic: str) -> int:
+    """How many of a topic's partitions a group has met, going by its commits; else all."""
+    log = subscription.logs[topic]
+    count = log.entry().partitions
+    return 1 + max(context.commits.bookmarks(group, log, range(count)), default=count - 1)
+
+
 class Assignment:
     def __init__(self, context: Context, subscription: Subscription, options: Options) -> None:
         self._context = context
@@ -61,8 +69,9 @@ class Assignment:
         if options.group is not None:
             context.storage.check_writable()
             topics, interval_ms = sorted(subscription.logs), options.poll_interval_ms
+            count_known = partial(_count_known, context, subscription, options.group)
             self.membership = Membership(
-                context.storage, options.group, topics, options.assignor, interval_ms
+                context.storage, options.group, topics, options.assignor, interval_ms, count_known
             )
             self.membership.join(context.storage.directory.timeout)
 
@@ -75,9 +84,20 @@ class Assignment:
     def close(self) -> None:
         self._closed, self.followers = True, {}
         self._losses.values[0] += 1
+        self._leave()
+
+    def _leave(self) -> None:
         if self.membership is not None:
             with suppress(Error):  # The others will find it dead.
                 self.membership.leave()
+
+    def _check_topics(self) -> None:
+        """Once one is deleted it can read none, so it must not keep the others' partitions."""
+        try:
+            self._subscription.counts()
+        except TopicNotFound:
+            self._leave()
+            raise
 
     def unlocked(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -94,7 +114,7 @@ class Assignment:
     def refresh(self, *, announce: bool) -> list[Guard]:
         """Catch up with the group and the topics. Gives guards that fail at the next news."""
         self._fenced = self.is_settled = False
-        self._subscription.counts()  # A deleted topic raises.
+        self._check_topics()
         guards: list[Guard] | None = None
         if self.membership is None:
             self._gain(self._subscription.everything() - self.followers.keys())
@@ -140,10 +160,12 @@ class Assignment:
             if len(followers) >= _LEAST_GAIN and not guards_hold(unless_news):
                 break
             followers[place] = follower = self._subscription.follow(place)
+            is_added = self.membership is not None and self.membership.is_added(place)
             if place in stored:
                 follower.move_to(stored[place])
-            elif self._subscription.start(follower) and self.membership:
+            elif self._subscription.start(follower, is_added=is_added) and self.membership:
                 unsaved.append(follower)
+            follower.lowest = follower.position
             follower.committed = follower.bookmark(follower.position)
         # Or a crash before the first commit would start from a later "latest", and skip records.
         self._write(self._claim({follower: follower.committed for follower in unsaved}))
@@ -175,6 +197,7 @@ class Assignment:
             spots = places.parse_place(starts, "on_assign's result", self._subscription.counts())
             for place in self.followers.keys() & spots.offsets.keys() & set(gained):
                 follower = self.followers[place]
+                follower.is_start_unsaved |= spots.offsets[place] != follower.committed.offset
                 follower.committed = Bookmark(spots.offsets[place])
                 follower.move_to(follower.committed)
         self._unannounced = set()
@@ -206,7 +229,7 @@ class Assignment:
                 {
                     follower: follower.bookmark(follower.position)
                     for follower in self.followers.values()
-                    if follower.position not in (UNPLACED, follower.committed.offset)
+                    if follower.has_uncommitted
                 }
             )
         bookmarks = {}
@@ -215,6 +238,13 @@ class Assignment:
                 if in_transaction:
                     raise self.fence()
                 raise Fenced(f"this consumer does not own {place[0]}-{place[1]}")
+            if isinstance(upto, Record) and upto.offset < follower.lowest:
+                if in_transaction:
+                    raise self.fence()
+                raise Fenced(
+                    f"this consumer took over {place[0]}-{place[1]} at offset {follower.lowest}, "
+                    f"so committing the record at {upto.offset} would move the group back"
+                )
             if offset > follower.position and offset > (view := follower.partition.view()).end:
                 raise places.out_of_range(follower.partition, view, offset)
             bookmarks[follower] = follower.bookmark(offset)
@@ -265,6 +295,9 @@ class Assignment:
             self._write(claim)
         except Fenced:
             raise self.fence() from None
+        except TopicNotFound:
+            self._check_topics()
+            raise
         self._lost_uncommitted = False
 
     def note_committed(self, claim: Claim) -> None:
@@ -273,7 +306,7 @@ class Assignment:
 
     def _note_bookmarks(self, claim: Claim) -> None:
         for follower, bookmark in claim.bookmarks.items():
-            follower.committed = bookmark
+            follower.committed, follower.is_start_unsaved = bookmark, False
 
     def fence(self) -> Fenced:
         """Go back to the last commit, since the work done after it does not count."""

@@ -243,6 +243,7 @@ class Consumer(Closing):
 
         A record covers its partition up to and including itself. Offsets name the next to read.
         """
+        self._start()
         with self._assignment.lock:
             self._commit(self._claim(upto))
 
@@ -258,7 +259,7 @@ class Consumer(Closing):
     def _commit_quietly(self) -> None:
         """The partitions' next owner repeats what a fenced member could not commit."""
         with suppress(Fenced):
-            self.commit()
+            self._commit(self._claim(None))
 
     def seek(self, to: Place, *, topic: str | None = None) -> None:
         """Move the assigned partitions, or those of one topic. Commits nothing."""
@@ -325,7 +326,8 @@ class Consumer(Closing):
         self._check_open()
         if not self._started:
             with self._assignment.lock:
-                self._attend()
+                if not self._started:  # The polling thread may have got there first.
+                    self._attend()
 
     def stop(self) -> None:
         """End iteration and polling for good. Safe from a signal handler or another thread."""

@@ -32,6 +32,10 @@ class Follower:
         self.paused = False
         self.committed = Bookmark(UNPLACED)
         """Where it would start again: the last commit, or else where it began."""
+        self.is_start_unsaved = False
+        """Whether `committed` is an offset that was asked for, and that the group lacks."""
+        self.lowest = UNPLACED
+        """Where this ownership began, or has sought back to."""
         self._stop_time = stop if isinstance(stop, Moment) else None
         self.stop = INT64_MAX if isinstance(stop, Moment) else stop
         self._skips_loss = skips_loss
@@ -41,6 +45,7 @@ class Follower:
     def move_to(self, bookmark: Bookmark, *, from_scratch: bool = False) -> None:
         """One that starts from scratch holds no values, so no dropped tombstone concerns it."""
         self.position, self._tombstone_offset = bookmark
+        self.lowest = min(self.lowest, self.position)
         self._scratch_offset = self.position if from_scratch else 0
         self.rewind()
 
@@ -57,6 +62,12 @@ class Follower:
 
     def bookmark(self, offset: int) -> Bookmark:
         return Bookmark(offset, self._tombstone_offset if self._tombstone_offset > offset else 0)
+
+    @property
+    def has_uncommitted(self) -> bool:
+        if self.position != self.committed.offset:
+            return self.position != UNPLACED
+        return self.is_start_unsaved and self.position <= self.partition.view().end
 
     @property
     def is_finished(self) -> bool:

@@ -103,17 +103,23 @@ class Subscription:
         skips_loss = self._options.on_data_loss == "skip"
         return Follower(self.logs[place[0]], place[1], stop, skips_loss=skips_loss)
 
-    def start(self, follower: Follower) -> bool:
-        """Place a follower that has no commit. True if starting again might land elsewhere."""
+    def start(self, follower: Follower, *, is_added: bool) -> bool:
+        """Place a follower that has no commit. True if starting again might land elsewhere.
+
+        All of a partition that was added after the group began is later than "latest".
+        """
         spot = self._starts.of(*follower.place)
         if spot is None:
             if self._options.auto_offset_reset == "none":
                 return False
             spot = self._options.auto_offset_reset
+        if spot == "latest" and is_added:
+            spot = "earliest"
         if spot == "latest":
             follower.move_to(self._end(follower.place), from_scratch=True)
         elif isinstance(spot, int):
             follower.move_to(Bookmark(spot))
+            follower.is_start_unsaved = True
         else:
             follower.move_to(bookmark_at(follower.partition, spot), from_scratch=True)
         return spot != "earliest" and not isinstance(spot, int)

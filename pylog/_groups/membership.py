@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import socket
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from pylog._errors import Fenced, Unsupported
@@ -29,8 +29,17 @@ _REREAD_INTERVAL = 2.0
 
 class Membership:
     def __init__(
-        self, storage: Storage, group: str, topics: list[str], assignor: str, poll_interval_ms: int
+        self,
+        storage: Storage,
+        group: str,
+        topics: list[str],
+        assignor: str,
+        poll_interval_ms: int,
+        count_known: Callable[[str], int],
     ) -> None:
+        """`count_known` stands in for a topic's first count where the roster has none."""
+        self._count_known = count_known
+        self._first_counts: dict[str, int] = {}
         self._storage = storage
         self._file = RosterFile(storage.directory, group)
         self._profile: dict[str, Any] = {
@@ -56,6 +65,10 @@ class Membership:
     def is_member(self) -> bool:
         seat, page = self._seat, self.page
         return seat is not None and page is not None and page.values[seat.token_word] == seat.owner
+
+    def is_added(self, place: TopicPartition) -> bool:
+        """Whether the partition is younger than the group's interest in its topic."""
+        return place[1] >= self._first_counts[place[0]]
 
     def token(self) -> Guard:
         """Holds until this member is evicted or leaves. Keep `page` for as long as it is used."""
@@ -90,6 +103,9 @@ class Membership:
             free = set(range(MOST_MEMBERS)) - {seat.slot for seat in roster.seats.values()}
             if not free:
                 raise Unsupported(f"a group can have at most {MOST_MEMBERS} members")
+            for topic in set(self._profile["topics"]) - roster.first_counts.keys():
+                roster.first_counts[topic] = self._count_known(topic)
+            self._first_counts = roster.first_counts
             life = self._file.directory.hold()
             profile = {**self._profile, "host": socket.gethostname(), "pid": os.getpid()}
             seat = Seat(life.new_owner(), min(free), profile)

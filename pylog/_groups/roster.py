@@ -84,6 +84,9 @@ class Roster:
     counts: dict[str, int] = field(default_factory=dict)
     """Partitions in each topic that a member has ever subscribed to, as of the targets."""
     document: dict[str, Any] = field(default_factory=dict)
+    first_counts: dict[str, int] = field(default_factory=dict)
+    """Partitions in each topic when the group began on it. That a partition has no commit while
+    others do would not show it to be new: its owner may just not have polled yet."""
 
     def topics(self) -> set[str]:
         return {topic for seat in self.seats.values() for topic in seat.profile["topics"]}
@@ -101,6 +104,7 @@ class Roster:
             if target != previous[name]:
                 seats[name].target = target
         self.counts = counts
+        self.first_counts = {name: n for name, n in self.first_counts.items() if name in counts}
 
     def grant(self) -> bool:
         """Give each partition that nobody owns to the member it is meant for. True if any."""
@@ -123,7 +127,8 @@ def _parse(document: dict[str, Any]) -> Roster:
     seats = [_parse_seat(member) for member in document["members"]]
     if any(seat.slot not in range(MOST_MEMBERS) for seat in seats):
         raise ValueError("no such slot")
-    return Roster({seat.owner: seat for seat in seats}, dict(document["counts"]), document)
+    counts, first_counts = dict(document["counts"]), dict(document.get("first_counts", {}))
+    return Roster({seat.owner: seat for seat in seats}, counts, document, first_counts)
 
 
 def _read(directory: Directory, path: str) -> Roster:
@@ -175,6 +180,7 @@ class RosterFile:
             for seat in roster.seats.values()
         ]
         fields = {"group": self.group, "members": members, "counts": roster.counts}
+        fields["first_counts"] = roster.first_counts
         document = {**roster.document, **fields, "version": 1, "changed_ms": now_ms()}
         write_document(self.directory, self._stem + _MEMBERS, document, durable=False)
 

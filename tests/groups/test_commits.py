@@ -192,3 +192,65 @@ def test_commits_go_to_a_hidden_compacted_topic_and_outlast_compaction(store, co
     assert len(list(offsets.read())) < 6
     with pylog.open(path, readonly=True) as reader:
         assert reader.group("g").offsets() == {PLACE: 5}
+
+
+@pytest.mark.parametrize(
+    ("option", "upto", "offset"),
+    [
+        ({"start": "latest"}, None, 10),
+        ({"start": 10}, None, 10),
+        ({"on_assign": lambda _: {PLACE: 10}}, None, 10),
+        ({}, {PLACE: 6}, 6),
+        ({}, None, None),
+        ({"start": 11}, None, None),
+    ],
+)
+def test_a_commit_before_any_record_stores_a_chosen_start(store, committed, option, upto, offset):
+    with store.consumer("events", group="g", **option) as consumer:
+        consumer.commit(upto)
+    assert committed() == offset
+
+
+def test_a_start_from_on_assign_replaces_the_stored_one_once(store, committed):
+    store.group("g").seek(8, topic="events")
+    with store.consumer("events", group="g", on_assign=lambda _: {PLACE: 10}) as consumer:
+        assert consumer.poll(timeout=0) == []
+        consumer.commit()
+        consumer.commit()
+    assert committed() == 10
+    assert len(list(store.topic("__consumer_offsets").read())) == 2
+
+
+def test_a_record_from_an_earlier_ownership_does_not_move_the_group_back(store, committed):
+    stalled = store.consumer("events", group="g", max_poll_interval_ms=50)
+    (old,) = take(stalled, 1)
+    with store.consumer("events", group="g", auto_commit=True) as rival:
+        take(rival, 10)
+    assert stalled.poll(timeout=0) == []
+    with pytest.raises(pylog.Fenced, match="move the group back"):
+        stalled.commit(old)
+    assert committed() == 10
+    stalled.seek(0)
+    stalled.commit(old)
+    assert committed() == 1
+
+
+@pytest.mark.parametrize("roster_is_lost", [False, True])
+def test_latest_does_not_skip_a_partition_added_while_the_group_was_down(
+    path, store, topic, committed, roster_is_lost
+):
+    with store.consumer("events", group="g", auto_offset_reset="latest") as consumer:
+        assert consumer.poll(timeout=0) == []
+    topic.grow(2)
+    fill(topic, 1, b"new")
+    if roster_is_lost:
+        next(path.glob("*.members")).unlink()
+    consumer = store.consumer("events", group="g", auto_offset_reset="latest", stop="latest")
+    assert values(consumer) == [b"new"] * 2
+
+
+def test_latest_holds_for_a_member_that_polls_after_another_has_saved_its_start(store):
+    fill(store.create_topic("events", partitions=2), 3)
+    members = [store.consumer("events", group="g", start="latest") for _ in range(2)]
+    assert [member.poll(timeout=0) for member in members] == [[], []]
+    assert store.group("g").offsets() == {PLACE: 3, ("events", 1): 3}

@@ -288,3 +288,16 @@ def test_a_blocking_consumer_refuses_a_hook_that_it_could_not_await(join, hook):
 
     with pytest.raises(TypeError, match=f"{hook} is a coroutine function"):
         join(**{hook: coroutine})
+
+
+@pytest.mark.parametrize("auto_commit", [False, True])
+def test_a_member_whose_topic_is_deleted_leaves_the_rest_to_its_group(store, join, auto_commit):
+    store.create_topic("doomed").append(b"v")
+    member = store.consumer(["events", "doomed"], group="g", auto_commit=auto_commit)
+    take(member, 1)
+    store.delete_topic("doomed")
+    for _ in range(2):
+        with pytest.raises(pylog.TopicNotFound):
+            member.poll(timeout=0)
+        assert store.group("g").members() == []
+    assert join().assignment() == EVERYTHING
