@@ -11,7 +11,7 @@ import pylog
 from .data import BATCH_RECORDS, SIZES, values
 from .harness import Compare, Scale
 from .peers import Writer
-from .writers import peer_appenders, peer_writers, pylog_appender, pylog_writer
+from .writers import as_burst, peer_appenders, peer_writers, pylog_appender, pylog_writer
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -27,9 +27,11 @@ def test_append(size: str, compare: Compare, data_dir: Path) -> None:
     )
 
 
-@pytest.mark.parametrize("size", SIZES)
-def test_append_many(size: str, compare: Compare, data_dir: Path, scale: Scale) -> None:
-    main = size == "100 B"
+@pytest.mark.parametrize(("size", "burst"), [("100 B", True), *((size, False) for size in SIZES)])
+def test_append_many(
+    size: str, burst: bool, compare: Compare, data_dir: Path, scale: Scale
+) -> None:
+    """It outruns the disk, so a long run measures that. The peers' rounds are bursts in both."""
     batch = values(scale(BATCH_RECORDS), SIZES[size])
 
     def ours(topic: pylog.Topic) -> int:
@@ -40,10 +42,13 @@ def test_append_many(size: str, compare: Compare, data_dir: Path, scale: Scale) 
         store.append_many([batch])
         return len(batch)
 
+    writer = pylog_writer(
+        data_dir, lambda _, topic: nullcontext(partial(ours, topic)), synced=False
+    )
     compare(
-        f"`append_many`, 1,000 a call, `fsync=False`, {size}",
-        pylog_writer(data_dir, lambda _, topic: nullcontext(partial(ours, topic)), synced=False),
-        peer_writers(data_dir, theirs, synced=False, context=main),
-        target=4 if main else None,
-        rounds=3 if main else 1,
+        f"`append_many`, 1,000 a call, `fsync=False`, {size}, {'a burst' if burst else 'sustained'}",
+        as_burst(writer) if burst else writer,
+        peer_writers(data_dir, theirs, synced=False, context=burst),
+        target=4 if burst else None,
+        rounds=5 if burst else 1,
     )

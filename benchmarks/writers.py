@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -34,6 +35,12 @@ def pylog_contender(
     seconds = _SYNC_PERIOD + 0.2
     new_bytes = _new_bytes(lead_in + seconds, synced)
     return Contender("pylog", open_round, seconds=seconds, lead_in=lead_in, new_bytes=new_bytes)
+
+
+def as_burst(contender: Contender) -> Contender:
+    """Timed exactly as the peers are: too briefly for anything unsynced to reach the disk."""
+    new_bytes = _new_bytes(2 * _PEER_SECONDS, synced=False)
+    return replace(contender, seconds=_PEER_SECONDS, lead_in=0.0, new_bytes=new_bytes)
 
 
 def pylog_writer(

@@ -15,11 +15,17 @@ class ForkAware(Protocol):
 _watched: weakref.WeakSet[ForkAware] = weakref.WeakSet()
 
 
+count = 0
+"""Differs in a child from its parent's, and is cheaper to read than the process id."""
+
+
 def watch(owner: ForkAware) -> None:
     _watched.add(owner)
 
 
 def _tell_all() -> None:
+    global count
+    count += 1
     for owner in list(_watched):
         owner._after_fork()
 

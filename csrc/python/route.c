@@ -1,6 +1,8 @@
 /* Decide where a record goes, and append a single one. */
 #include "module.h"
 
+#include <structmember.h>
+
 #include "../io.h"
 
 static PyObject *route_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -194,6 +196,8 @@ static PyMethodDef methods[] = {
     {0},
 };
 
+static PyMemberDef members[] = {{"log", T_OBJECT_EX, offsetof(py_route, log), READONLY, NULL}, {0}};
+
 static PyGetSetDef properties[] = {{"is_current", route_is_current, NULL, NULL, NULL}, {0}};
 
 PyTypeObject py_route_type = {
@@ -205,5 +209,6 @@ PyTypeObject py_route_type = {
     .tp_dealloc = route_dealloc,
     .tp_traverse = route_traverse,
     .tp_methods = methods,
+    .tp_members = members,
     .tp_getset = properties,
 };

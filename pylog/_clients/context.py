@@ -28,7 +28,11 @@ class Context:
 
     def name_of(self, topic: str | Topic) -> str:
         if not isinstance(topic, Topic):
-            return check_topic_name(topic)
+            return (
+                topic if type(topic) is str and topic in self._routes else check_topic_name(topic)
+            )
+        if (route := self.ready_route(topic._log.name)) and route.log is topic._log:
+            return topic._log.name
         if topic._log.storage.directory.path != self.storage.directory.path:
             raise ValueError(f"topic {topic.name!r} belongs to another store")
         topic._log.entry()

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from typing import Self
 
-from pylog import _native
+from pylog import _forks, _native
 from pylog._clients.assignment import Claim, Upto, interrupted_once_stored
 from pylog._clients.consumer import Consumer
 from pylog._clients.context import Context
 from pylog._errors import Closed, Error, Fenced, RecordTooLarge
-from pylog._native import Staging
+from pylog._native import Route, Staging
 from pylog._settings import check_label, check_number
 from pylog._times import Timestamp
 from pylog._topics.inputs import Data, Headers, stage_many
@@ -35,7 +34,7 @@ class Transaction:
         self._store = store
         self._id = None if transaction_id is None else check_label("id", transaction_id)
         self._sequence = 0 if sequence is None else check_number("sequence", sequence, 0)
-        self._pid = os.getpid()
+        self._forks = _forks.count
         self._limit_bytes = context.storage.catalog().defaults.max_transaction_bytes
         self._size_bytes = 0
         self._stagings: dict[str, Staging] = {}
@@ -68,18 +67,18 @@ class Transaction:
     def _check_open(self) -> None:
         if self._ended or not self._entered:
             raise Closed("a transaction can be used only inside its with-block")
-        if os.getpid() != self._pid:
+        if _forks.count != self._forks:
             raise Closed("the transaction belongs to the process that forked this one")
         if self._doom is not None:
             raise self._doom
 
-    def _staging(self, topic: str | Topic) -> Staging:
+    def _target(self, topic: str | Topic) -> tuple[str, Route]:
+        """All of a topic's records take the route that its first did."""
         self._check_open()
-        if not isinstance(topic, str) or (staging := self._stagings.get(topic)) is None:
-            name = self._context.name_of(topic)
-            if (staging := self._stagings.get(name)) is None:
-                self._stagings[name] = staging = Staging(self._context.route(name))
-        return staging
+        if type(topic) is not str or topic not in self._stagings:
+            topic = self._context.name_of(topic)
+        staging = self._stagings.get(topic)
+        return topic, self._context.route(topic) if staging is None else staging.route
 
     def _grow(self, size_bytes: int) -> None:
         """Catching the error does not let the rest commit without what did not fit."""
@@ -102,7 +101,8 @@ class Transaction:
         partition: int | None = None,
     ) -> None:
         """As `Topic.append`, but the record has no offset until the commit."""
-        staging = self._staging(topic)
+        name, route = self._target(topic)
+        staging = self._stagings.get(name) or self._stagings.setdefault(name, Staging(route))
         before = staging.size_bytes
         if (after := staging.add(value, key, headers, timestamp, partition)) is None:
             raise Closed("the transaction has ended")
@@ -119,12 +119,13 @@ class Transaction:
         partition: int | None = None,
     ) -> None:
         """As `Topic.append_many`. Bad input adds nothing of the call."""
-        staging = self._staging(topic)
-        added, room_bytes = Staging(staging.route), self._limit_bytes - self._size_bytes
+        name, route = self._target(topic)
+        added, room_bytes = Staging(route), self._limit_bytes - self._size_bytes
         stage_many(added, values, keys, headers, timestamps, partition, room_bytes)
         self._check_open()
         self._grow(added.size_bytes)
-        staging.absorb(added)
+        if (staging := self._stagings.setdefault(name, added)) is not added:
+            staging.absorb(added)
 
     def commit_offsets(self, consumer: Consumer, upto: Upto = None) -> None:
         """Make what `consumer.commit(upto)` would commit now a part of this transaction.

@@ -100,6 +100,7 @@ class Cleaner:
 
 @final
 class Route:
+    log: object
     is_current: bool
     def __new__(
         cls,

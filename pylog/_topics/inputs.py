@@ -92,6 +92,12 @@ def _kind(items: object) -> str:
     return type(items).__name__
 
 
+def _parallel(items: Any, name: str, count: int) -> Any:
+    if len(column := _column(items, name)) != count:
+        raise ValueError(f"there are {count} values but {len(column)} {name}")
+    return column
+
+
 def stage_many(
     staging: Staging,
     values: Any,
@@ -102,12 +108,11 @@ def stage_many(
     budget_bytes: int = INT64_MAX,
 ) -> None:
     """If this raises, drop `staging`. It stops early once it holds more than the budget."""
-    values = _column(values, "values")
-    others = []
-    for name, items in (("keys", keys), ("headers", headers), ("timestamps", timestamps)):
-        column = None if items is None else _column(items, name)
-        if column is not None and len(column) != len(values):
-            raise ValueError(f"there are {len(values)} values but {len(column)} {name}")
-        others.append(column)
-    keys, headers, timestamps = others
-    staging.add_many(len(values), values, keys, headers, timestamps, partition, budget_bytes)
+    count = len(values := _column(values, "values"))
+    if keys is not None:
+        keys = _parallel(keys, "keys", count)
+    if headers is not None:
+        headers = _parallel(headers, "headers", count)
+    if timestamps is not None:
+        timestamps = _parallel(timestamps, "timestamps", count)
+    staging.add_many(count, values, keys, headers, timestamps, partition, budget_bytes)
