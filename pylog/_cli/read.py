@@ -7,7 +7,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -103,13 +103,45 @@ class _Scanner:
     def _scan(
         self, start: Place | None, stop: Place | None, advance: output.Advance
     ) -> pylog.Offsets:
+        query, topic = self._query, self._topic
+        checks_times = (start, stop) != (query.start, query.stop)
+        try:
+            scan = self._open(query.partition, start, stop)
+        except pylog.CorruptLog:
+            if not query.skip_damage:
+                raise
+        else:
+            return self._print(scan, checks_times, advance)
+        # A partition that cannot be opened must not hide the others.
+        reached: dict[tuple[str, int], int] = {}
+        for index in range(topic.partitions) if query.partition is None else [query.partition]:
+            try:
+                scan = self._open(index, self._within(start, index), self._within(stop, index))
+            except pylog.CorruptLog as error:
+                self._skip(error.damage)
+            else:
+                reached.update(self._print(scan, checks_times, advance))
+        return pylog.Offsets(reached)
+
+    def _within(self, place: Place | None, index: int) -> Place | None:
+        if isinstance(place, Mapping):
+            offsets: Mapping[Any, int] = place
+            return offsets.get(index, offsets.get((self._topic.name, index)))
+        return place
+
+    def _open(self, partition: int | None, start: Place | None, stop: Place | None) -> pylog.Scan:
+        on_damage = self._skip if self._query.skip_damage else None
+        return self._topic.read(
+            partition=partition, start=start, stop=stop, key=self._query.key, on_damage=on_damage
+        )
+
+    def _print(
+        self, scan: pylog.Scan, checks_times: bool, advance: output.Advance
+    ) -> pylog.Offsets:
         query = self._query
-        on_damage = self._skip if query.skip_damage else None
-        with self._topic.read(
-            partition=query.partition, start=start, stop=stop, key=query.key, on_damage=on_damage
-        ) as scan:
+        with scan:
             records: Iterable[pylog.Record] = scan
-            if (start, stop) != (query.start, query.stop):
+            if checks_times:
                 times = query.times()
                 records = (record for record in scan if record.timestamp in times)
             wanted = itertools.islice(records, self._left)

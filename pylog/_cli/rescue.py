@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -16,9 +17,6 @@ from pylog._cli import output, status
 if TYPE_CHECKING:
     from pylog._inspect.report import Report
     from pylog._values import Damage
-
-# Of harmless findings with one reason. JSON has them all.
-_MOST_ALIKE = 3
 
 
 def log_bytes(path: str) -> int | None:
@@ -53,28 +51,40 @@ def _indented(text: str) -> None:
         output.line(f"    {line}")
 
 
-def _print_findings(report: Report, label: str, findings: list[Damage], *, advise: bool) -> None:
+def _place(finding: Damage) -> str:
+    is_whole_file = finding.byte == 0 and (not finding.offsets or "missing" in finding.reason)
+    return finding.path if is_whole_file else f"{finding.path} at byte {finding.byte}"
+
+
+def _reason(finding: Damage) -> str:
+    if not (offsets := finding.offsets):
+        return finding.reason
+    first, last = offsets.start, offsets.stop - 1
+    span = f"offset {first}" if first == last else f"offsets {first}-{last}"
+    return f"{finding.reason} ({span})"
+
+
+def _print_damage(report: Report, *, is_salvaged: bool) -> None:
     """Neighbours with the same advice share it."""
-    for advice, group in groupby(findings, report.advice):
+    for advice, group in groupby(report.damage, report.advice):
         for finding in group:
-            output.line(f"{label}: {finding.path} at byte {finding.byte}")
-            offsets = finding.offsets
-            span = "" if not offsets else f" (offset {offsets.start})"
-            if offsets and offsets.stop - offsets.start > 1:
-                span = f" (offsets {offsets.start}-{offsets.stop - 1})"
-            _indented(finding.reason + span)
-        if advise:
+            output.line(f"DAMAGE: {_place(finding)}")
+            _indented(_reason(finding))
+        if not (is_salvaged and "run pylog salvage" in advice):
             _indented(f"What to do: {advice}.")
 
 
 def _print_harmless(report: Report) -> None:
-    alike: dict[str, list[Damage]] = {}
+    """The first of each kind. JSON has them all."""
+    kinds: dict[str, list[Damage]] = {}
     for finding in report.harmless:
-        alike.setdefault(finding.reason, []).append(finding)
-    for findings in alike.values():
-        _print_findings(report, "harmless", findings[:_MOST_ALIKE], advise=True)
-        if (more := len(findings) - _MOST_ALIKE) > 0:
-            _indented(f"The same holds in {output.count(more, 'more place')}; --json lists them.")
+        kinds.setdefault(re.sub(r"\d+", "", finding.reason), []).append(finding)
+    for first, *others in kinds.values():
+        more = f", and {output.count(len(others), 'more place')}" if others else ""
+        output.line(f"harmless: {_place(first)}{more}")
+        _indented(_reason(first))
+        if (advice := report.advice(first)) != "nothing":
+            _indented(f"What to do: {advice}.")
 
 
 def _verdict(report: Report) -> str:
@@ -102,7 +112,7 @@ def finish(report: Report, *, as_json: bool, dst: str | None = None) -> None:
             )
             return
         _print_harmless(report)
-        _print_findings(report, "DAMAGE", report.damage, advise=dst is None)
+        _print_damage(report, is_salvaged=dst is not None)
         if report.harmless or report.damage:
             output.line()
         records = output.count(report.records, "intact record")

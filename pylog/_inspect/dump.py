@@ -50,6 +50,8 @@ def _dump_file(path: Path, shown: str, records: bool, hex: bool) -> Iterator[Ent
         with file:
             source = CopyingSource(file)
             decode = dump_files.decoder_for(path.name)
+            if decode is None and path.name.startswith("pylog."):
+                decode = dump_files.opaque
             entries = None if decode else dump_log(path, source, records=records, hex=hex)
             yield {"type": "file", "path": shown, "size_bytes": source.size_bytes}
             if decode is None:

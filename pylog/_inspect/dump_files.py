@@ -128,6 +128,11 @@ def _document(subject: Subject) -> Iterator[Entry]:
     yield {"type": "document", "content": read_document(subject.directory, subject.name)}
 
 
+def opaque(subject: Subject) -> Iterator[Entry]:
+    """Pages, locks and the like mean something only to running processes, and show only as hex."""
+    return iter(())
+
+
 _BY_SUFFIX: dict[str, Decoder] = {
     names.INDEX: _index,
     names.TIME_INDEX: _time_index,

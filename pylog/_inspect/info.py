@@ -34,7 +34,7 @@ def describe(opened: Opened) -> Document:
     }
     groups = []
     try:
-        groups = _groups(opened, ranges)
+        groups = _groups(opened, ranges, damage)
     except CorruptLog as error:
         damage.append(error.damage)
     return {
@@ -113,11 +113,17 @@ def _stable_end(view: View, offsets: range) -> int | None:
     return max(min(transactions.stable_offset, offsets.stop), offsets.start)
 
 
-def _groups(opened: Opened, ranges: dict[tuple[str, int], range]) -> list[Document]:
+def _groups(
+    opened: Opened, ranges: dict[tuple[str, int], range], damage: list[Damage]
+) -> list[Document]:
     committed: dict[str, dict[tuple[str, int], int | None]] = defaultdict(dict)
     if opened.is_store:
         for group in map(opened.store.group, opened.store.groups()):
-            committed[group.name] = {**dict.fromkeys(group.lag()), **group.offsets()}
+            try:
+                committed[group.name] = {**dict.fromkeys(group.lag()), **group.offsets()}
+            except CorruptLog as error:  # One partition that is gone must not hide the others.
+                damage.append(error.damage)
+                committed[group.name] = dict(group.offsets())
     else:
         # As Kafka's own tool does, and with those for partitions that lie on other brokers.
         for key, commit in opened.store._context.commits.everything().items():

@@ -6,22 +6,26 @@ import base64
 import copy
 import errno
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pylog._errors import CorruptLog, Unsupported
+from pylog._errors import CorruptLog, StorageError, Unsupported
+from pylog._inspect import paths
 from pylog._inspect.report import Findings, about_file
+from pylog._inspect.unreadable import Unreadables
 from pylog._native.directory import Directory, ignoring
 from pylog._native.journal import JOURNAL_FILE
-from pylog._native.partitions import read_state
-from pylog._settings import GIB, MOST_PARTITIONS, is_internal
+from pylog._native.partitions import Handle, read_state
+from pylog._settings import GIB, MOST_PARTITIONS, is_internal, is_topic_name
 from pylog._storage import catalog, directories, identity, names, offline, tables
 from pylog._storage.broker.layout import parse_partition_name
 from pylog._storage.documents import UNFINISHED_REASON, damaged, read_document
 from pylog._storage.identity import CATALOG_FILE, STORE_FILE
 from pylog._storage.partition import Partition
+from pylog._storage.reader import Reader
+from pylog._storage.segment import Home
 from pylog._values import Damage
 
 _STORE_ADVICE = "run pylog salvage, which needs nothing from this file"
@@ -42,17 +46,30 @@ class Scope(NamedTuple):
     topic: str | None = None
     partition: int | None = None
     base_offset: int | None = None
+    is_loose: bool = False
+    """Whether `root` is the partition's own directory, which has no place in a store."""
+
+
+class _LoosePartition(Partition):
+    """Its files lie in `directory` itself."""
+
+    def __init__(self, directory: Directory, entry: catalog.TopicEntry) -> None:
+        self.topic, self.index, self.path = entry.name, 0, "."
+        self.home = Home(directory, self.path, False, entry.settings.index_interval_bytes)
+        self.reader = Reader(entry.name, 0, entry.inflate_limit_bytes)
+        self.topic_id = identity.id_bytes(entry.id)
+        self.handle = Handle(directory, self.path, self.topic_id, 0, self.home.interval_bytes)
+        self.lookup, self._lookup_catalog, self._last, self._kept = None, None, None, {}
 
 
 def _is_store(root: Path, partitions: str = "*") -> bool:
     if any(os.path.lexists(root / name) for name in (STORE_FILE, CATALOG_FILE, JOURNAL_FILE)):
         return True
-    has_state = any(root.glob(f"{partitions}/{names.STATE_FILE}"))
-    return has_state and not (root / "meta.properties").exists()
+    return paths.holds_pylog_partitions(root, partitions)
 
 
 def find_scope(target: Path) -> Scope | None:
-    """None unless pylog wrote it, and the partition's directory still has its name."""
+    """None unless pylog wrote it."""
     if target.is_dir() and _is_store(target):
         return Scope(target)
     directory, base_offset = target, None
@@ -62,11 +79,22 @@ def find_scope(target: Path) -> Scope | None:
             return None
         directory, base_offset = target.parent, segment.base_offset
     parsed = parse_partition_name(directory.name)
-    if parsed is None or parsed.state or parsed.partition >= MOST_PARTITIONS:
-        return None
+    if parsed is None or parsed.state or not _may_have(directory.parent, *parsed[:2]):
+        if not os.path.lexists(directory / names.STATE_FILE):
+            return None
+        topic = directory.name if is_topic_name(directory.name) else "unknown"
+        return Scope(directory, topic, 0, base_offset, is_loose=True)
     if not _is_store(directory.parent, directory.name):
         return None
     return Scope(directory.parent, parsed.topic, parsed.partition, base_offset)
+
+
+def _may_have(root: Path, topic: str, index: int) -> bool:
+    """False if the store's catalog gives the topic fewer partitions."""
+    with suppress(CorruptLog, StorageError), closing(paths.open_directory(root)) as directory:
+        if (entry := read_catalog(directory).topics.get(topic)) is not None:
+            return index < entry.partitions
+    return index < MOST_PARTITIONS
 
 
 def read_catalog(directory: Directory) -> catalog.Catalog:
@@ -81,8 +109,8 @@ def read_catalog(directory: Directory) -> catalog.Catalog:
 class Inventory:
     """Believe it only while it `is_current`."""
 
-    def __init__(self, directory: Directory, scope: Scope) -> None:
-        self._directory, self._scope = directory, scope
+    def __init__(self, directory: Directory, scope: Scope, unreadables: Unreadables) -> None:
+        self._directory, self._scope, self._unreadables = directory, scope, unreadables
         self.findings = Findings()
         # What concerns the whole store is no finding about one partition.
         whole = self.findings if scope.topic is None else Findings()
@@ -111,10 +139,10 @@ class Inventory:
         with suppress(CorruptLog):
             entry = read_catalog(self._directory).topics.get(name)
             is_same = entry is not None and entry.id == self.catalog.topics[name].id
-            return is_same or not self._is_listed(name)
+            return is_same or not self.is_listed(name)
         return True
 
-    def _is_listed(self, name: str) -> bool:
+    def is_listed(self, name: str) -> bool:
         return self._stored is not None and name in self._stored["topics"]
 
     def places(self) -> list[tuple[str, int]]:
@@ -123,19 +151,31 @@ class Inventory:
         every = ((name, index) for name, entry in entries for index in range(entry.partitions))
         return [place for place in every if self._scope.partition in (None, place[1])]
 
+    def _path(self, topic: str, index: int) -> str:
+        return "." if self._scope.is_loose else names.partition_directory(topic, index)
+
     def open(self, topic: str, index: int, findings: Findings) -> Partition | None:
-        entry, path = self.catalog.topics[topic], names.partition_directory(topic, index)
-        if (topic, index) not in self._present:
+        path = self._path(topic, index)
+        if (topic, index) in self._present:
+            with self._unreadables.noting(path):
+                self._directory.list(path)
+                return self._open(topic, index, findings)
+        elif self._stored is None or self.is_listed(topic):
             reason = "the partition's directory is missing"
             findings.damage(Damage(path, 0, topic, index, None, reason))
-            return None
+        return None
+
+    def _open(self, topic: str, index: int, findings: Findings) -> Partition:
+        entry, path = self.catalog.topics[topic], self._path(topic, index)
         found_id = self._topic_id(path)
         # An id has several spellings, since its last letter has bits to spare.
         if found_id is not None and identity.id_bytes(found_id) != identity.id_bytes(entry.id):
-            if self._is_listed(topic):
+            if self.is_listed(topic):
                 reason = f"it belongs to the topic with id {found_id}, not {entry.id}"
                 findings.damage(Damage(f"{path}/{names.STATE_FILE}", 0, topic, index, None, reason))
             entry = replace(entry, id=found_id)
+        if self._scope.is_loose:
+            return _LoosePartition(self._directory, entry)
         return Partition(self._directory, entry, index, mmap=False)
 
     def _check_store_file(self, findings: Findings) -> dict[str, Any] | None:
@@ -159,6 +199,8 @@ class Inventory:
                 findings.damage(damage, JOURNAL_ADVICE)
 
     def _list_partitions(self) -> set[tuple[str, int]]:
+        if self._scope.is_loose and self._scope.topic is not None:
+            return {(self._scope.topic, 0)}
         parsed = {name: parse_partition_name(name) for name in self._directory.list()}
         return {
             (place.topic, place.partition)
@@ -180,13 +222,19 @@ class Inventory:
                 continue
             if self._scope.topic is not None and self._scope[1:3] != (topic, index):
                 continue
-            path = names.partition_directory(topic, index)
-            found_id = self._topic_id(path)
-            if not self._is_worth_keeping(path, found_id):
+            path, is_kept = self._path(topic, index), False
+            with self._unreadables.noting(path):
+                is_kept = self._is_worth_keeping(path, found_id := self._topic_id(path))
+            if not is_kept:
                 continue
             if self._stored is not None:
                 finding = Damage(path, 0, topic, index, None, "the catalog does not name this log")
                 advice = "move it away if it does not belong here; pylog salvage would keep it"
+                if self.is_listed(topic):
+                    reason = f"the catalog gives {topic} no such partition, so it is left out"
+                    advice = "move it away; to verify or salvage it, give its own path"
+                    self.findings.damage(replace(finding, reason=reason), advice)
+                    continue
                 self.findings.damage(finding, advice)
             if topic not in topics:
                 config = dict(tables.TABLE_CONFIG) if is_internal(topic) else {}

@@ -6,27 +6,28 @@ starts and how its transactions ended. Otherwise it stands alone, and all that i
 
 from __future__ import annotations
 
+import errno
 import os
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pylog._closing import Closing
-from pylog._errors import CorruptLog
+from pylog._errors import CorruptLog, StorageError
 from pylog._native.directory import Directory, as_storage_error
-from pylog._native.partitions import read_state
 from pylog._settings import is_topic_name
 from pylog._storage import identity, names
 from pylog._storage.broker.layout import parse_partition_name
 from pylog._storage.broker.partition import Site
-from pylog._storage.broker.storage import RECOVERY_CHECKPOINT, BrokerStorage, Sites
+from pylog._storage.broker.storage import RECOVERY_CHECKPOINT, BrokerStorage, Sites, stated_site
 from pylog._storage.broker.transactions import Isolation
 from pylog._storage.opening import open_storage
 from pylog._storage.partition import Partition
 from pylog._storage.storage import Storage
 from pylog._store import Store
 
-_TIMEOUT = 30.0
+TIMEOUT = 30.0
 _ROOT_FILES = identity.STORE_FILE, "meta.properties", RECOVERY_CHECKPOINT
 
 
@@ -53,7 +54,10 @@ class Opened(Closing):
     def kind(self) -> str:
         if not isinstance(self.storage, BrokerStorage):
             return "pylog"
-        return "standalone" if self.storage.catalog_file.given else "kafka"
+        is_loose = self.storage.catalog_file.given or holds_pylog_partitions(
+            Path(self.storage.directory.path)
+        )
+        return "standalone" if is_loose else "kafka"
 
     def topics(self) -> list[str]:
         """Internal ones too."""
@@ -67,21 +71,34 @@ class Opened(Closing):
         self.store.close()
 
 
+def open_directory(path: Path) -> Directory:
+    return Directory(str(path), readonly=True, timeout=TIMEOUT)
+
+
 def open_path(
     path: str | os.PathLike[str],
     *,
     uncommitted: bool = False,
     mmap: bool = True,
     isolation: Isolation = Isolation.STABLE,
+    open_directory: Callable[[Path], Directory] = open_directory,
 ) -> Opened:
     """`uncommitted` shows a broker's aborted and open transactions too."""
     target = resolve(path)
-    opener = _Opener(mmap, Isolation.UNCOMMITTED if uncommitted else isolation)
+    opener = _Opener(mmap, Isolation.UNCOMMITTED if uncommitted else isolation, open_directory)
     if target.is_file():
         return opener.segment_in_place(target) or opener.lone_file(target)
     if is_partition(target):
         return opener.partition_in_place(target) or opener.lone_partition(target)
-    return Opened(opener.root(target))
+    try:
+        return Opened(opener.root(target))
+    except CorruptLog as error:
+        error.add_note("Each partition's directory can still be read: give its path instead.")
+        raise
+    except StorageError as error:
+        if error.errno != errno.ENOENT or is_root(target):
+            raise
+        raise StorageError(errno.ENOENT, "it holds no pylog or Kafka logs", str(target)) from None
 
 
 def resolve(path: str | os.PathLike[str]) -> Path:
@@ -99,10 +116,10 @@ def is_partition(directory: Path) -> bool:
     with as_storage_error("list", str(directory)):
         files = os.listdir(directory)
     has_signs = any(map(names.parse_segment_name, files)) or "partition.metadata" in files
-    return has_signs and not _is_root(directory)
+    return has_signs and not is_root(directory)
 
 
-def _is_root(directory: Path) -> bool:
+def is_root(directory: Path) -> bool:
     return any(os.path.exists(directory / name) for name in _ROOT_FILES)
 
 
@@ -113,32 +130,38 @@ def place_of(directory: Path, otherwise: str) -> tuple[str, int]:
     return otherwise if is_topic_name(otherwise) else "unknown", 0
 
 
-def open_directory(path: Path) -> Directory:
-    return Directory(str(path), readonly=True, timeout=_TIMEOUT)
+def holds_pylog_partitions(root: Path, partitions: str = "*") -> bool:
+    has_state = any(root.glob(f"{partitions}/{names.STATE_FILE}"))
+    return has_state and not (root / "meta.properties").exists()
 
 
 @dataclass(frozen=True, slots=True)
 class _Opener:
     mmap: bool
     isolation: Isolation
+    open_directory: Callable[[Path], Directory]
 
     def root(self, path: Path) -> Store:
+        with ExitStack() as unless_foreign:
+            unless_foreign.callback((directory := self.open_directory(path)).close)
+            if identity.is_foreign(directory):
+                store = Store(BrokerStorage(directory, mmap=self.mmap, isolation=self.isolation))
+                unless_foreign.pop_all()
+                return store
         storage = open_storage(
             str(path),
             readonly=True,
             create=False,
-            timeout=_TIMEOUT,
+            timeout=TIMEOUT,
             mmap=self.mmap,
             allow_network_fs=True,
         )
-        if isinstance(storage, BrokerStorage):
-            storage.isolation = self.isolation
         return Store(storage)
 
     def partition_in_place(self, path: Path) -> Opened | None:
         """None unless a data directory around it can be opened, and serves it."""
         parsed = parse_partition_name(path.name)
-        if parsed is None or parsed.state is not None or not _is_root(path.parent):
+        if parsed is None or parsed.state is not None or not is_root(path.parent):
             return None
         with suppress(CorruptLog):
             opened = Opened(self.root(path.parent), parsed.topic, parsed.partition)
@@ -149,13 +172,9 @@ class _Opener:
         return None
 
     def lone_partition(self, path: Path) -> Opened:
-        site = Site(path.name)
-        # Only pylog leaves a state file.
-        with suppress(CorruptLog), closing(open_directory(path)) as directory:
-            _, progress, mark = read_state(directory, ".")
-            site = Site(path.name, progress.start_offset, mark.next_offset)
-        sites = {place_of(path, path.name): site}
-        return self._alone(open_directory(path.parent), sites, self.isolation)
+        directory = self.open_directory(path.parent)
+        site = stated_site(directory, path.name) or Site(path.name)
+        return self._alone(directory, {place_of(path, path.name): site}, self.isolation)
 
     def segment_in_place(self, path: Path) -> Opened | None:
         """None unless it is one of the segments that make up a partition."""
@@ -177,7 +196,7 @@ class _Opener:
         # The marker of what looks open may well lie in the next segment, so it holds nothing up.
         isolation = Isolation.COMMITTED if self.isolation is Isolation.STABLE else self.isolation
         sites = {place: Site(".", only_file=path.name)}
-        opened = self._alone(open_directory(path.parent), sites, isolation)
+        opened = self._alone(self.open_directory(path.parent), sites, isolation)
         view = opened.partitions(place[0])[0].view()
         if view.start == view.end and not (is_named and names.LOG in path.suffixes):
             opened.close()

@@ -18,7 +18,7 @@ class Report:
     """The outcome of `pylog.verify` or `pylog.salvage`.
 
     `harmless` has the findings that lose nothing, such as a torn tail or a missing index. The
-    counts are of what is intact, which is what salvage copies.
+    counts are of what is intact, or after a salvage, of what the copy holds.
     """
 
     damage: list[Damage] = field(default_factory=list)
@@ -64,6 +64,14 @@ class Findings:
             finding = replace(first, offsets=offsets, reason="too many faults to list")
         found.append(finding)
         self._advice[finding] = advice
+
+    def explain(self, cause: Damage, advice: str) -> None:
+        """Put the true reason in place of what was concluded about a file from its absence."""
+        lost = [each for each in self._damage if each.path == cause.path] or [cause]
+        for found in self._damage, self._harmless:
+            found[:] = [each for each in found if each.path != cause.path]
+        for each in lost:
+            self.damage(replace(each, reason=cause.reason), advice)
 
     def absorb(self, other: Findings) -> None:
         for ours, theirs in (self._damage, other._damage), (self._harmless, other._harmless):

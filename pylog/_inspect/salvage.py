@@ -14,12 +14,18 @@ from pylog._inspect.checking import OnProgress
 from pylog._inspect.inventory import Inventory, Scope, find_scope
 from pylog._inspect.report import Findings, Report, about_file
 from pylog._inspect.store_check import StoreCheck
-from pylog._inspect.verify import check_broker_partition, note_unserved, take_inventory
+from pylog._inspect.unreadable import Unreadables
+from pylog._inspect.verify import (
+    check_broker_partition,
+    note_unserved,
+    readable_partitions,
+    take_inventory,
+)
 from pylog._native.directory import Directory
 from pylog._native.partitions import Progress
 from pylog._native.segments import Bytes, Seal
-from pylog._settings import MOST_PARTITIONS
-from pylog._storage import catalog, commits, copies, identity, tables
+from pylog._settings import MOST_PARTITIONS, is_internal
+from pylog._storage import catalog, commits, copies, identity, names, tables
 from pylog._storage.backup import progress_of, whole_segments
 from pylog._storage.broker import legacy
 from pylog._storage.broker.offsets import BrokerCommit, read_commits
@@ -29,9 +35,8 @@ from pylog._storage.reader import Reader
 from pylog._storage.snapshot import Portion
 from pylog._storage.view import Selection
 from pylog._times import INT64_MAX
+from pylog._values import Damage
 
-_TIMEOUT = 30.0
-_ROOT_FILES = identity.STORE_FILE, "meta.properties"
 _BROKERS_OWN = "__cluster_metadata", "__transaction_state", "__share_group_state"
 
 _Ends = dict[tuple[str, int], int]
@@ -48,19 +53,20 @@ def salvage(src: str | os.PathLike[str], dst: str | os.PathLike[str]) -> Report:
 def salvage_with_progress(
     src: str | os.PathLike[str], dst: str | os.PathLike[str], on_progress: OnProgress
 ) -> Report:
-    target, findings = paths.resolve(src), Findings()
+    target, findings, unreadables = paths.resolve(src), Findings(), Unreadables()
     # A part's data directory is as much the source as the part is.
-    roots = [
-        root for root in target.parents[:2] if any((root / name).exists() for name in _ROOT_FILES)
-    ]
-    for source in target, *roots:
+    for source in target, *filter(paths.is_root, target.parents[:2]):
         copies.refuse_inside(dst, str(source))
     if (scope := find_scope(target)) is not None:
-        with closing(paths.open_directory(scope.root)) as directory:
-            _salvage_store(directory, scope, dst, findings, on_progress)
+        with closing(unreadables.open_directory(scope.root)) as directory:
+            _salvage_store(directory, scope, dst, findings, unreadables, on_progress)
     else:
-        with paths.open_path(src, mmap=False) as opened, copies.new_store(dst, _TIMEOUT) as copy:
-            _import(opened, copy, findings, on_progress)
+        with (
+            paths.open_path(src, mmap=False, open_directory=unreadables.open_directory) as opened,
+            copies.new_store(dst, paths.TIMEOUT) as copy,
+        ):
+            _import(opened, copy, findings, unreadables, on_progress)
+    unreadables.report(findings)
     return findings.report()
 
 
@@ -86,10 +92,12 @@ class _CommitWatch:
                 self._reached[place] = max(self._reached.get(place, 0), commit.bookmark.offset)
 
 
-def _snapshot(directory: Directory, scope: Scope) -> tuple[Inventory, list[Portion]]:
+def _snapshot(
+    directory: Directory, scope: Scope, unreadables: Unreadables
+) -> tuple[Inventory, list[Portion]]:
     """Again if a topic comes or goes meanwhile, since a transaction may span it."""
     while True:
-        inventory = take_inventory(directory, scope)
+        inventory = take_inventory(directory, scope, unreadables)
         try:
             opened = [inventory.open(*place, inventory.findings) for place in inventory.places()]
             portions = whole_segments(filter(None, opened))
@@ -106,14 +114,15 @@ def _salvage_store(
     scope: Scope,
     dst: str | os.PathLike[str],
     findings: Findings,
+    unreadables: Unreadables,
     on_progress: OnProgress,
 ) -> None:
-    inventory, portions = _snapshot(directory, scope)
+    inventory, portions = _snapshot(directory, scope, unreadables)
     copies.check_features(directory.path, inventory.store)
     findings.absorb(inventory.findings)
     topics, reached = inventory.catalog.topics, _Ends()
     lacking = {(name, index) for name, entry in topics.items() for index in range(entry.partitions)}
-    with copies.new_store(dst, _TIMEOUT) as copy:
+    with copies.new_store(dst, paths.TIMEOUT) as copy:
         # The offsets topic comes first. A log then goes on above all that a group has passed.
         for portion in sorted(portions, key=lambda each: each.partition.topic != OFFSETS_TOPIC):
             partition, entry = portion.partition, topics[portion.partition.topic]
@@ -124,10 +133,27 @@ def _salvage_store(
             target.skip_to(reached.get((entry.id, partition.index), 0))
             target.finish(progress_of(portion.view))
             lacking.remove((entry.name, partition.index))
-        for name, index in lacking:
+        for name, index in sorted(lacking):
             end = reached.get((topics[name].id, index), 0)
             copy.partition(topics[name], index).finish(Progress(end))
+            _note_empty(name, index, findings)
+        for name in topics:
+            if not inventory.is_listed(name):
+                _note_defaults(name, findings)
         copy.publish(inventory.catalog.document, inventory.store)
+
+
+def _note_empty(topic: str, index: int, findings: Findings) -> None:
+    findings.partitions += 1
+    reason = "nothing was read of this partition, so it is empty in the copy"
+    path = names.partition_directory(topic, index)
+    findings.harmless(Damage(path, 0, topic, index, None, reason))
+
+
+def _note_defaults(topic: str, findings: Findings) -> None:
+    if not is_internal(topic):
+        reason = "the topic's settings are not known, so the copy has the defaults"
+        findings.harmless(Damage(topic, 0, topic, None, None, reason), "set them again")
 
 
 def _plan_import(opened: paths.Opened, findings: Findings) -> dict[str, Any]:
@@ -154,29 +180,40 @@ def _plan_import(opened: paths.Opened, findings: Findings) -> dict[str, Any]:
 
 
 def _import(
-    opened: paths.Opened, copy: StoreCopy, findings: Findings, on_progress: OnProgress
+    opened: paths.Opened,
+    copy: StoreCopy,
+    findings: Findings,
+    unreadables: Unreadables,
+    on_progress: OnProgress,
 ) -> None:
     note_unserved(opened, findings)
     planned = catalog.parse(_plan_import(opened, findings))
     # Read before the logs, so that a running broker's groups are not ahead of what is copied.
     committed: dict[bytes, BrokerCommit] = {}
-    for partition in opened.partitions(OFFSETS_TOPIC) if OFFSETS_TOPIC in planned.topics else ():
-        committed |= read_commits(partition, lambda damage: None)
-        check_broker_partition(opened, partition, findings, on_progress)
+    if OFFSETS_TOPIC in planned.topics:
+        for partition in readable_partitions(opened, OFFSETS_TOPIC, unreadables):
+            committed |= read_commits(partition, lambda damage: None)
+            check_broker_partition(opened, partition, findings, on_progress)
+        # The copy holds only the last commits, which are counted as they are written.
+        findings.partitions, findings.records, findings.size_bytes = 1, 0, 0
     ends = _Ends()
     for name, entry in planned.topics.items():
         if name == OFFSETS_TOPIC:
             continue
-        present = {partition.index: partition for partition in opened.partitions(name)}
+        _note_defaults(name, findings)
+        present = {each.index: each for each in readable_partitions(opened, name, unreadables)}
         for index in range(entry.partitions):
             target, start = copy.partition(entry, index), 0
             if index in present:
                 check_broker_partition(opened, present[index], findings, on_progress, target)
                 start = opened.offsets.start if opened.offsets else present[index].view().start
                 ends[name, index] = max(target.next_offset, start)
+            else:
+                _note_empty(name, index, findings)
             target.finish(Progress(start))
     if OFFSETS_TOPIC in planned.topics:
-        _write_commits(copy.partition(planned.topics[OFFSETS_TOPIC], 0), planned, committed, ends)
+        target = copy.partition(planned.topics[OFFSETS_TOPIC], 0)
+        _write_commits(target, planned, committed, ends, findings)
     copy.publish(planned.document, None)
 
 
@@ -185,6 +222,7 @@ def _write_commits(
     planned: catalog.Catalog,
     committed: dict[bytes, BrokerCommit],
     ends: _Ends,
+    findings: Findings,
 ) -> None:
     """Those for the partitions that were imported, and none past its partition's end."""
     target.begin_segment(0)
@@ -196,7 +234,10 @@ def _write_commits(
         time_ms = max(commit.timestamp, 0)
         value = commits.encode_value(bookmark, planned.topics[key.topic].id, time_ms)
         offset = target.next_offset
-        target.add(_lone_batch(offset, time_ms, raw_key, value), range(offset, offset + 1))
+        batch = _lone_batch(offset, time_ms, raw_key, value)
+        target.add(batch, range(offset, offset + 1))
+        findings.records += 1
+        findings.size_bytes += len(batch)
     target.finish(Progress())
 
 

@@ -12,6 +12,7 @@ from pylog._inspect.checking import OnProgress, Sink
 from pylog._inspect.inventory import Inventory, Scope, find_scope
 from pylog._inspect.report import Findings, Report, about_file
 from pylog._inspect.store_check import StoreCheck
+from pylog._inspect.unreadable import Unreadables
 from pylog._native.directory import Directory
 from pylog._storage.backup import whole_segments
 from pylog._storage.broker.layout import parse_partition_name
@@ -28,23 +29,36 @@ def verify(path: str | os.PathLike[str]) -> Report:
 
 
 def verify_with_progress(path: str | os.PathLike[str], on_progress: OnProgress) -> Report:
-    findings = Findings()
+    findings, unreadables = Findings(), Unreadables()
     if (scope := find_scope(paths.resolve(path))) is not None:
-        with closing(paths.open_directory(scope.root)) as directory:
-            _verify_store(take_inventory(directory, scope), scope, findings, on_progress)
+        with closing(unreadables.open_directory(scope.root)) as directory:
+            inventory = take_inventory(directory, scope, unreadables)
+            _verify_store(inventory, scope, findings, on_progress)
     else:
-        with paths.open_path(path, mmap=False) as opened:
+        with paths.open_path(path, mmap=False, open_directory=unreadables.open_directory) as opened:
             note_unserved(opened, findings)
             for topic in opened.topics():
-                for partition in opened.partitions(topic):
+                for partition in readable_partitions(opened, topic, unreadables):
                     check_broker_partition(opened, partition, findings, on_progress)
+    unreadables.report(findings)
     return findings.report()
 
 
-def take_inventory(directory: Directory, scope: Scope) -> Inventory:
-    while not (inventory := Inventory(directory, scope)).is_current():
+def take_inventory(directory: Directory, scope: Scope, unreadables: Unreadables) -> Inventory:
+    while not (inventory := Inventory(directory, scope, unreadables)).is_current():
         pass
     return inventory
+
+
+def readable_partitions(
+    opened: paths.Opened, topic: str, unreadables: Unreadables
+) -> list[Partition]:
+    readable = []
+    for partition in opened.partitions(topic):
+        with unreadables.noting(partition.path):
+            partition.view()
+            readable.append(partition)
+    return readable
 
 
 def _verify_store(

@@ -15,7 +15,7 @@ def test_verify_exits_with_0_for_what_is_harmless(source):
     for index in source.glob("*/*.index"):
         index.unlink()
     shown = run("verify", source).out
-    assert shown.count("the index is missing") == 3
+    assert shown.count("the index is missing") == 1
     assert shown.endswith("No damage.\n")
 
 

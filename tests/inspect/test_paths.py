@@ -78,7 +78,7 @@ def test_a_path_that_holds_no_log_is_refused(tmp_path):
     with pytest.raises(pylog.CorruptLog):
         offsets_at(noise)
     noise.unlink()
-    with pytest.raises(pylog.StorageError, match="no pylog store"):
+    with pytest.raises(pylog.StorageError, match="holds no pylog or Kafka logs"):
         open_path(tmp_path)
     with pytest.raises(pylog.StorageError, match="No such file"):
         open_path(tmp_path / "absent")

@@ -170,8 +170,16 @@ class BrokerPartition(Partition):
         snapshots = [base for base, suffix in files if suffix == sidecars.SNAPSHOT]
         orphans = layout.orphans(files)
         rules = Transactions(logs, snapshots, orphans), self.reader.isolation
-        losses = missing, orphans, site.start_offset
-        shelf = BrokerShelf(Layout(files, bases, {}), bases, [*logs], logs, *rules, *losses)
+        shelf = BrokerShelf(
+            Layout(files, bases, {}),
+            bases,
+            [*logs],
+            logs,
+            *rules,
+            missing,
+            orphans,
+            site.start_offset,
+        )
         damage: tuple[Damage, ...] = ()
         if missing is not None and end == active.base_offset:  # No read would come by it.
             damage = (Damage(active.path(), 0, self.topic, self.index, None, missing.reason),)

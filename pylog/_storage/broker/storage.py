@@ -7,9 +7,12 @@ import errno
 import hashlib
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
+from pylog._errors import CorruptLog
 from pylog._native.directory import Directory, Guard, as_storage_error, ignoring
+from pylog._native.partitions import read_state
 from pylog._storage import catalog, names
 from pylog._storage.broker import sidecars
 from pylog._storage.broker.layout import parse_partition_name
@@ -34,6 +37,14 @@ Sites = Mapping[tuple[str, int], Site]
 
 def read_checkpoint(directory: Directory, name: str) -> dict[tuple[str, int], int]:
     return sidecars.decode_checkpoint(directory.read(name, _MOST_CHECKPOINT_BYTES))
+
+
+def stated_site(directory: Directory, path: str) -> Site | None:
+    """None unless pylog wrote the partition, and left its state file."""
+    with suppress(CorruptLog), ignoring(errno.EACCES):
+        _, progress, mark = read_state(directory, path)
+        return Site(path, progress.start_offset, mark.next_offset)
+    return None
 
 
 class BrokerCatalog(CatalogFile):
@@ -70,7 +81,8 @@ class BrokerCatalog(CatalogFile):
             is_served = parsed is not None and parsed.state is None
             if parsed and is_served and os.path.isdir(os.path.join(self._directory.path, name)):
                 place = parsed.topic, parsed.partition
-                sites[place] = Site(name, starts.get(place, 0), flushed.get(place))
+                stated = None if place in flushed else stated_site(self._directory, name)
+                sites[place] = stated or Site(name, starts.get(place, 0), flushed.get(place))
         return dict(sorted(sites.items()))
 
     def _describe(self, sites: Sites) -> Catalog:
