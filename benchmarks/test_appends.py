@@ -42,11 +42,12 @@ def test_append_many(
         store.append_many([batch])
         return len(batch)
 
+    kind = "a burst" if burst else "sustained"
     writer = pylog_writer(
         data_dir, lambda _, topic: nullcontext(partial(ours, topic)), synced=False
     )
     compare(
-        f"`append_many`, 1,000 a call, `fsync=False`, {size}, {'a burst' if burst else 'sustained'}",
+        f"`append_many`, 1,000 a call, `fsync=False`, {size}, {kind}",
         as_burst(writer) if burst else writer,
         peer_writers(data_dir, theirs, synced=False, context=burst),
         target=4 if burst else None,

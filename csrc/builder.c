@@ -70,6 +70,48 @@ bool pl_builder_add(pl_builder *builder, const pl_record *record) {
     return true;
 }
 
+/* As many as fit the open batch and the buffer as they are, which the caller has just added to. */
+static size_t add_values_that_fit(pl_builder *builder, const pl_span *values, size_t count) {
+    pl_batch *open = &builder->open;
+    pl_buffer *output = &builder->output;
+    uint8_t *const start = output->data + output->size_bytes;
+    int64_t room_bytes = pl_min(builder->target_bytes - open->size_bytes,
+                                (int64_t)(output->capacity_bytes - output->size_bytes));
+    int64_t first_delta = builder->next_offset - open->base_offset;
+    uint8_t *at = start;
+    size_t added = 0;
+    for (; added < count; added++) {
+        pl_span value = values[added];
+        int64_t fields_bytes = 3 + (int64_t)pl_span_size(value),
+                delta = first_delta + (int64_t)added;
+        if (at - start + fields_bytes + 2 * PL_VARINT_BYTES > room_bytes)
+            break;
+        at = pl_put_varint(at, fields_bytes + 1 + (int64_t)pl_varint_size(delta));
+        *at++ = 0; /* Attributes. */
+        *at++ = 0; /* The timestamp's delta. */
+        at = pl_put_span(pl_put_varint(pl_put_varint(at, delta), -1), value);
+        *at++ = 0; /* Headers. */
+    }
+    output->size_bytes += (size_t)(at - start);
+    open->size_bytes += at - start;
+    open->records += (int32_t)added;
+    builder->records += (int64_t)added;
+    builder->next_offset += (int64_t)added;
+    return added;
+}
+
+bool pl_builder_add_values(pl_builder *builder, const pl_span *values, size_t count,
+                           int64_t timestamp) {
+    for (size_t done = 0; done < count;) {
+        pl_record record = {builder->next_offset, timestamp, {NULL, -1}, values[done++], {0}};
+        if (!pl_builder_add(builder, &record))
+            return false;
+        if (builder->open.base_timestamp == timestamp && !builder->horizon_ms)
+            done += add_values_that_fit(builder, values + done, count - done);
+    }
+    return true;
+}
+
 bool pl_builder_cover(pl_builder *builder, int64_t next_offset) {
     if (next_offset <= builder->next_offset)
         return true;

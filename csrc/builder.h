@@ -21,6 +21,12 @@ void pl_builder_init(pl_builder *builder, int64_t target_bytes, int64_t first_of
  * False, with nothing added, without memory. */
 bool pl_builder_add(pl_builder *builder, const pl_record *record);
 
+/* Add records that are only a value, at the next offsets and all with one timestamp. The same
+ * bytes as pl_builder_add() would make, in half the time. False, with a part added, without memory.
+ */
+bool pl_builder_add_values(pl_builder *builder, const pl_span *values, size_t count,
+                           int64_t timestamp);
+
 /* Cover the offsets below `next_offset`, with an empty batch if none is open. */
 bool pl_builder_cover(pl_builder *builder, int64_t next_offset);
 

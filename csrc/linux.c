@@ -56,6 +56,10 @@ void pl_futex_wake(_Atomic uint32_t *word, uint32_t channels) {
     syscall(SYS_futex, word, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, channels);
 }
 
+void pl_start_writeback(int fd) {
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
 int64_t pl_monotonic_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

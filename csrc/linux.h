@@ -26,6 +26,9 @@ bool pl_futex_wait(const _Atomic uint32_t *word, uint32_t expected, uint32_t cha
                    int64_t deadline_ns);
 void pl_futex_wake(_Atomic uint32_t *word, uint32_t channels);
 
+/* Ask the kernel to begin writing a file out. A hint: it promises and reports nothing. */
+void pl_start_writeback(int fd);
+
 int64_t pl_monotonic_ns(void);
 uint64_t pl_random(void);
 bool pl_cpu_has_crc32c(void);

@@ -1,11 +1,13 @@
 #include "sync.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 
 #include "bytes.h"
 #include "linux.h"
 #include "recovery.h"
+#include "segment.h"
 
 enum { GATHER_NS = 100000 };
 
@@ -138,6 +140,20 @@ static pl_status checkpoint(pl_partition *partition, const pl_progress *progress
 
 pl_status pl_checkpoint(pl_partition *partition, const pl_progress *progress, pl_error *error) {
     PL_RETURN_ENTERED(partition->store, error, checkpoint(partition, progress, error));
+}
+
+void pl_prepare_checkpoint(pl_partition *partition) {
+    pl_error ignored;
+    if (!pl_checkpoint_is_due(partition) || pl_store_enter(partition->store, &ignored) != PL_OK)
+        return;
+    /* Opened apart from the cache: without a lock, the name may by now be another topic's. */
+    pl_file log;
+    if (pl_segment_open(&log, partition->store->root, partition->directory,
+                        pl_cell_read(&partition->page->written).base_offset, ".log", O_RDONLY,
+                        &ignored) == PL_OK)
+        pl_start_writeback(log.fd);
+    pl_file_close(&log);
+    pl_store_leave(partition->store);
 }
 
 bool pl_checkpoint_is_due(const pl_partition *partition) {

@@ -13,6 +13,9 @@ pl_status pl_barrier(pl_partition *partition, pl_error *error);
  * that too, in the same write. */
 pl_status pl_checkpoint(pl_partition *partition, const pl_progress *progress, pl_error *error);
 
+/* Let the disk get on with this partition while others are checkpointed. Never fails. */
+void pl_prepare_checkpoint(pl_partition *partition);
+
 /* Whether pl_checkpoint() has anything to do for a partition that is in use. Reads the page. */
 bool pl_checkpoint_is_due(const pl_partition *partition);
 

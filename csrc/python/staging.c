@@ -7,7 +7,7 @@
 
 #include "../io.h"
 
-enum { ROWS_BETWEEN_PAUSES = 1 << 16, BYTES_BETWEEN_PAUSES = 8 << 20, GUESS_BYTES = 1 << 20 };
+enum { PLAIN_RUN = 256, BYTES_BETWEEN_PAUSES = 4 << 20, GUESS_BYTES = 1 << 20 };
 
 static PyObject *staging_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(names)) {
     PyObject *route, *partitioner = Py_None;
@@ -157,23 +157,59 @@ static bool let_others_run(void) {
     return PyErr_CheckSignals() == 0;
 }
 
+static bool add_row(py_staging *self, column *columns, Py_ssize_t row, PyObject *partition,
+                    int64_t now_ms, size_t expected) {
+    py_route *route = self->route;
+    py_input input;
+    py_input_init(&input);
+    input.record.timestamp = now_ms;
+    int32_t index = read_row(columns, row, route->max_message_bytes, &input)
+                        ? py_route_place(route, &input.record, partition, self->partitioner)
+                        : -1;
+    bool added = index >= 0 && encode(self, index, &input.record, expected);
+    py_input_release(&input);
+    return added;
+}
+
+/* The commonest input, plain small bytes for one partition, needs no decision for each record and
+ * runs no Python code. Adds those from `row` on to the last record's lane; -1 on failure. */
+static Py_ssize_t add_plain_values(py_staging *self, PyObject *list, Py_ssize_t row,
+                                   Py_ssize_t stop, int64_t now_ms) {
+    pl_span values[PLAIN_RUN];
+    int64_t limit_bytes = pl_min(self->route->max_message_bytes, BYTES_BETWEEN_PAUSES / PLAIN_RUN);
+    Py_ssize_t count = 0,
+               most = pl_min(pl_min(stop, PySequence_Fast_GET_SIZE(list)) - row, PLAIN_RUN);
+    for (PyObject **items = PySequence_Fast_ITEMS(list); count < most; count++) {
+        PyObject *item = items[row + count];
+        if (!PyBytes_CheckExact(item) || PyBytes_GET_SIZE(item) > limit_bytes)
+            break;
+        values[count] = (pl_span){(const uint8_t *)PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)};
+    }
+    pl_builder *builder = &self->lanes[self->last_partition]->builder;
+    size_t before = builder->output.size_bytes;
+    if (!pl_builder_add_values(builder, values, (size_t)count, now_ms)) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    self->size_bytes += (int64_t)(builder->output.size_bytes - before);
+    return count;
+}
+
 static bool add_rows(py_staging *self, column *columns, Py_ssize_t count, PyObject *partition,
                      int64_t budget_bytes) {
-    py_route *route = self->route;
-    size_t expected = (size_t)count / (size_t)(partition == Py_None ? route->partition_count : 1);
+    int32_t lanes = partition == Py_None ? self->route->partition_count : 1;
+    PyObject *values = columns[VALUES].source;
+    bool only_values = lanes == 1 && self->partitioner == Py_None &&
+                       (PyList_Check(values) || PyTuple_Check(values));
+    for (int i = KEYS; i < COLUMNS; i++)
+        only_values &= columns[i].source == Py_None;
     int64_t now_ms = pl_io.now_ms(), pause_at_bytes = BYTES_BETWEEN_PAUSES;
-    for (Py_ssize_t row = 0; row < count && self->size_bytes <= budget_bytes; row++) {
-        py_input input;
-        py_input_init(&input);
-        input.record.timestamp = now_ms;
-        int32_t index = read_row(columns, row, route->max_message_bytes, &input)
-                            ? py_route_place(route, &input.record, partition, self->partitioner)
-                            : -1;
-        bool added = index >= 0 && encode(self, index, &input.record, expected);
-        py_input_release(&input);
-        if (!added)
+    for (Py_ssize_t row = 0, plain = 0; row < count && self->size_bytes <= budget_bytes;
+         row += 1 + plain) {
+        if (!add_row(self, columns, row, partition, now_ms, (size_t)(count / lanes)) ||
+            (only_values && (plain = add_plain_values(self, values, row + 1, count, now_ms)) < 0))
             return false;
-        if ((row + 1) % ROWS_BETWEEN_PAUSES == 0 || self->size_bytes > pause_at_bytes) {
+        if (self->size_bytes > pause_at_bytes) {
             pause_at_bytes = self->size_bytes + BYTES_BETWEEN_PAUSES;
             if (!let_others_run())
                 return false;

@@ -73,6 +73,9 @@ class Handle:
         saved = ffi.NULL if progress is None else ffi.new("pl_progress *", tuple(progress))
         self.directory.call(lib.pl_checkpoint, self.pointer, saved)
 
+    def prepare_checkpoint(self) -> None:
+        lib.pl_prepare_checkpoint(self.pointer)
+
     def checkpoint_if_due(self) -> None:
         """Does not wait for another holder of the partition's locks."""
         if lib.pl_checkpoint_is_due(self.pointer):

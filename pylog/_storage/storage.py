@@ -77,6 +77,8 @@ class Storage:
                     with suppress(TopicNotFound):
                         self.log(entry.name).partition(index).handle.checkpoint()
 
+        for partition in self.opened_partitions():
+            partition.handle.prepare_checkpoint()
         journal.reset(self.directory, checkpoint, shrink=shrink)
 
     def close(self) -> None:

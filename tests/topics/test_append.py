@@ -291,3 +291,13 @@ def test_a_datetime64_beyond_milliseconds_range_is_refused(topic, unit):
     with pytest.raises(ValueError, match="64 bits"):
         topic.append_many([b"x"], timestamps=np.array([far]))
     assert values_of(topic) == []
+
+
+@pytest.mark.parametrize("sizes", [[0], [100], [1, 63, 64, 5000, 0, 8191, 20_000]])
+def test_plain_bytes_are_stored_exactly_as_other_values_are(store, path, clock, sizes):
+    values = [bytes([row % 256]) * sizes[row % len(sizes)] for row in range(2000)]
+    store.create_topic("plain", fsync=False).append_many(values)
+    store.create_topic("other", fsync=False).append_many(list(map(bytearray, values)))
+    plain, other = (next((path / f"{name}-0").glob("*.log")) for name in ("plain", "other"))
+    assert plain.read_bytes() == other.read_bytes()
+    assert [record.value for record in store.topic("plain").read()] == values
