@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -176,12 +176,20 @@ def _read_alone(
     return status.DAMAGE if scanner.skipped else status.FINE
 
 
+def _no_later_than_now(stop: Place | None, topic: pylog.Topic) -> Place:
+    """A consumer would wait for a stop that lies ahead."""
+    if isinstance(stop, datetime):
+        return stop if stop <= datetime.now(UTC) else "latest"
+    with topic.read(stop=stop) as scan:
+        return scan.end
+
+
 def _read_in_group(
     store: pylog.Store, name: str, group: str, query: _Query, printer: Printer
 ) -> None:
     """Commits only what has left this process."""
-    query.check(store.topic(name))
-    stop = query.stop if query.follow or query.stop is not None else "latest"
+    query.check(topic := store.topic(name))
+    stop = None if query.follow else _no_later_than_now(query.stop, topic)
     left, timeout = query.limit, 1.0 if query.follow else None
     with (
         store.consumer(name, group=group, start=query.start, stop=stop) as consumer,
@@ -251,6 +259,8 @@ def command(
     query = _Query(limit=sys.maxsize if limit is None else min(limit, sys.maxsize), **options)
     if query.follow and query.stop is not None:
         raise click.UsageError("--follow has no end, so it cannot go with --to")
+    if (times := query.times()).start > times.stop:
+        raise click.UsageError("--from is later than --to")
     if group is None:
         # Copying keeps memory small, and a failing disk then gives an error rather than SIGBUS.
         with (
@@ -264,5 +274,7 @@ def command(
             "a group is given every committed record, so --group cannot go with --partition, "
             "--key, --skip-damage or --uncommitted"
         )
+    if sys.__stdout__ is None:
+        raise status.Failure("standard output is closed, so the group would commit what nobody saw")
     with open_existing(path, writable=True) as store, Printer(as_json) as printer:
         _read_in_group(store, name or _only_topic(store.topics(), path), group, query, printer)

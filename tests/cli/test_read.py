@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import time
 
@@ -181,3 +182,24 @@ def test_a_group_commits_nothing_that_could_not_be_written(path, store, topic):
     with open("/dev/full", "wb") as full:
         run("read", path, "--group", "g", stdout=full, status=3)
     assert store.group("g").offsets() == {}
+
+
+@pytest.mark.parametrize(
+    ("stop", "values"), [("0:1", "acd"), ("0:99,1:99", "abcd"), ("2099-01-01T00:00Z", "abcd")]
+)
+def test_a_group_does_not_wait_for_a_stop_that_lies_ahead(path, store, stop, values):
+    topic = store.create_topic("t", partitions=2)
+    topic.append_many(["a", "b"], partition=0)
+    topic.append_many(["c", "d"], partition=1)
+    assert sorted(run("read", path, "--group", "g", "--to", stop).out.split()) == list(values)
+
+
+def test_a_group_does_not_read_into_a_closed_output(path, store, topic):
+    topic.append("a")
+    result = run("read", path, "--group", "g", preexec_fn=lambda: os.close(1), status=3)
+    assert "closed" in result.err
+    assert store.group("g").offsets() == {}
+
+
+def test_a_reversed_time_range_is_refused(path, topic):
+    assert "later than" in run("read", path, "--from", "1h", "--to", "2h", status=2).err
