@@ -23,7 +23,7 @@ def test_append(size: str, compare: Compare, data_dir: Path) -> None:
         pylog_appender(data_dir, some, synced=False),
         peer_appenders(data_dir, some, synced=False, context=main),
         target=1.5 if main else None,
-        rounds=3 if main else 1,
+        rounds=7 if main else 1,
     )
 
 

@@ -64,6 +64,32 @@ static inline bool pl_headers_fit(const uint8_t *at, const uint8_t *end) {
     return at == end;
 }
 
+/* From the attributes to the end of the key. */
+static inline bool pl_get_head(const uint8_t **at, const uint8_t *end, pl_record *record) {
+    ++*at;
+    return pl_get_varint(at, end, &record->timestamp) && pl_get_varint(at, end, &record->offset) &&
+           pl_get_span(at, end, &record->key);
+}
+
+/* The same in one step, for the usual head whose three numbers take a byte each and whose deltas
+ * are not negative. False, without advancing, for any other. */
+static inline bool pl_get_small_head(const uint8_t **at, const uint8_t *end, pl_record *record) {
+    uint32_t head;
+    if (end - *at < (int64_t)sizeof head)
+        return false;
+    memcpy(&head, *at, sizeof head);
+    const uint8_t *key = *at + sizeof head;
+    int64_t key_bytes = head >> 25;
+    bool is_null = head >> 24 == 1;
+    if (__builtin_expect(head & (is_null ? 0x00818100 : 0x81818100) || key_bytes > end - key, 0))
+        return false;
+    record->timestamp = head >> 9 & 0x3f;
+    record->offset = head >> 17 & 0x3f;
+    record->key = (pl_span){key, is_null ? -1 : key_bytes};
+    *at = key + key_bytes;
+    return true;
+}
+
 /* Decode the record at `*at` and step past it. Its offset and timestamp are left as deltas.
  * False unless every size and count fits exactly. */
 __attribute__((always_inline)) static inline bool
@@ -74,9 +100,7 @@ pl_get_record(const uint8_t **at, const uint8_t *end, pl_record *record) {
         return false;
     end = next + size_bytes;
     *at = end;
-    next++;
-    if (!pl_get_varint(&next, end, &record->timestamp) ||
-        !pl_get_varint(&next, end, &record->offset) || !pl_get_span(&next, end, &record->key) ||
+    if (!(pl_get_small_head(&next, end, record) || pl_get_head(&next, end, record)) ||
         !pl_get_span(&next, end, &record->value))
         return false;
     bool has_none = end - next == 1 && *next == 0;

@@ -21,7 +21,7 @@ from pylog._native.segments import (
     crc32c,
 )
 from pylog._storage import names
-from pylog._storage.sources import CopyingSource, MappedSource, SharedMapping, Source
+from pylog._storage.sources import CopyingSource, KeptSource, MappedSource, SharedMapping, Source
 from pylog._times import INT64_MAX
 
 
@@ -62,6 +62,14 @@ class Segment:
                 mapping = SharedMapping(file, size_bytes, growing=growing)
                 self._mapped = weakref.ref(mapping)
         return MappedSource(mapping, size_bytes)
+
+    def keep(self) -> Source | None:
+        """As open(), for a closed segment that may never be read: no file call if it is mapped."""
+        if (mapping := self._mapped()) is not None and mapping.closed_bytes is not None:
+            return KeptSource(mapping, self.home.directory, self.path)
+        if isinstance(source := self.open(growing=False), MappedSource):
+            source.mapping.closed_bytes = source.size_bytes
+        return source
 
     def seal(self, next_offset: int) -> Seal:
         """Of a closed segment whose successor starts at `next_offset`."""

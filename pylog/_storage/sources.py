@@ -8,7 +8,10 @@ from __future__ import annotations
 import resource
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
 
+from pylog._native.directory import Directory
 from pylog._native.files import File
 
 # The kernel allows a process 65,530 mappings by default.
@@ -41,13 +44,36 @@ class SharedMapping:
     def __init__(self, file: File, size_bytes: int, *, growing: bool) -> None:
         self.data = file.map(2 * size_bytes + _HEADROOM_BYTES if growing else max(size_bytes, 1))
         self.inode = file.inode()
+        self.closed_bytes: int | None = None
+        """The file's final size, once it is known to be closed."""
         _mapped.add(self)
 
 
 class MappedSource(MemorySource):
     def __init__(self, mapping: SharedMapping, size_bytes: int) -> None:
         super().__init__(mapping.data, size_bytes)
-        self._mapping = mapping
+        self.mapping = mapping
+
+
+class KeptSource(MappedSource):
+    """A closed segment, which is looked at again only if it comes to be read."""
+
+    def __init__(
+        self, mapping: SharedMapping, directory: Directory, path: Callable[[], str]
+    ) -> None:
+        self.mapping, self.data = mapping, mapping.data
+        self._directory, self._path = directory, path
+
+    @cached_property
+    def size_bytes(self) -> int:  # type: ignore[override]
+        """A file that someone has shortened must not be touched past its end."""
+        size_bytes = self.mapping.closed_bytes or 0
+        if (file := self._directory.open_if_present(self._path())) is None:
+            return size_bytes
+        with file:
+            return (
+                min(file.size(), size_bytes) if file.inode() == self.mapping.inode else size_bytes
+            )
 
 
 class CopyingSource(Source):

@@ -7,7 +7,7 @@ from itertools import chain
 
 from pylog import _forks
 from pylog._native import Route, Staging
-from pylog._settings import MIB
+from pylog._settings import KIB
 from pylog._storage import lifecycle
 from pylog._storage.log import TopicLog
 from pylog._storage.partition import Partition
@@ -17,7 +17,11 @@ from pylog._storage.storage import Storage
 from pylog._storage.view import Selection, View
 
 # Small segments keep short what a new process must read before compaction has had its turn.
-TABLE_CONFIG = {"cleanup_policy": "compact", "segment_bytes": MIB, "min_cleanable_dirty_ratio": 0.2}
+TABLE_CONFIG = {
+    "cleanup_policy": "compact",
+    "segment_bytes": 256 * KIB,
+    "min_cleanable_dirty_ratio": 0.2,
+}
 
 
 class Table:

@@ -116,8 +116,10 @@ class View(NamedTuple):
         target = selection.start
         if selection.is_timed and self.summary(number).min_timestamp < selection.first_timestamp:
             target = max(target, self.indexes(number).before_time(selection.first_timestamp))
-        if not lazy or target > piece.offset:
+        if target > piece.offset or (active and not lazy):
             piece.source = segment.open(growing=active)
+        elif not lazy:
+            piece.source = segment.keep()
         if target > piece.offset and piece.source is not None:
             _seek(piece, piece.source, self.indexes(number), min(target, piece.next_offset))
         if lazy:

@@ -205,3 +205,16 @@ def test_recovery_keeps_an_unsynced_batch_larger_than_its_window(children, path)
 
     children.run(write_and_die)
     assert values_after_reopening(path) == values
+
+
+def test_a_closed_segment_shortened_between_two_scans_is_damage_and_no_crash(children, path):
+    fill(path, numbered(300, 1000), segment_bytes=100_000)
+
+    def scan_twice():
+        with pylog.open(path) as store:
+            topic, damage = store.topic("events"), []
+            assert len(values_of(topic)) == 300
+            os.truncate(logs_of(path)[1], 0)
+            assert len(values_of(topic, on_damage=damage.append)) == 300 - len(damage[0].offsets)
+
+    assert children.run(scan_twice) == 0
