@@ -189,7 +189,8 @@ def command(
       pylog write data syslog /var/log/syslog.2.gz /var/log/syslog.1
       tail -F app.log | pylog write data app
       pylog write data orders orders.jsonl --key-field user.id --time-field at
-      pylog read data orders --json | pylog write copy orders --envelope --partitions 4
+      pylog read data jobs --json |
+        pylog write copy jobs --envelope --partitions 4
     """
     picks = key_field is not None or time_field is not None
     if envelope and picks:
