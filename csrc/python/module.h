@@ -133,6 +133,13 @@ static inline int32_t py_route_place(py_route *route, const pl_record *record, P
 /* Read (value, key, headers, timestamp). Release `input` whatever the outcome. */
 bool py_route_read(py_route *route, PyObject *const *fields, py_input *input);
 
+/* Store (value, key, headers, timestamp, partition), and give its Position. */
+PyObject *py_route_append(py_route *route, PyObject *const *fields);
+bool py_route_is_current(const py_route *route);
+
+/* appender.c */
+extern PyTypeObject py_appender_type;
+
 /* staging.c: encoded records that wait to be written. */
 typedef struct {
     pl_builder builder;

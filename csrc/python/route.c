@@ -146,23 +146,26 @@ bool py_route_read(py_route *route, PyObject *const *fields, py_input *input) {
 }
 
 static PyObject *new_position(int32_t partition, int64_t offset) {
+    PyTypeObject *type = py_bound.position_type;
     PyObject *first = PyLong_FromLong(partition), *second = PyLong_FromLongLong(offset);
-    PyObject *fields = first && second ? PyTuple_Pack(2, first, second) : NULL;
-    PyObject *arguments = fields ? PyTuple_Pack(1, fields) : NULL;
-    PyObject *position =
-        arguments ? PyTuple_Type.tp_new(py_bound.position_type, arguments, NULL) : NULL;
+    PyObject *position = NULL;
+#if PY_VERSION_HEX <                                                                               \
+    0x030e0000 /* Later tuples cache their hash, which only their own code sets up. */
+    if (first && second && (position = type->tp_alloc(type, 2))) {
+        PyTuple_SET_ITEM(position, 0, Py_NewRef(first));
+        PyTuple_SET_ITEM(position, 1, Py_NewRef(second));
+    }
+#else
+    PyObject *arguments = first && second ? Py_BuildValue("((OO))", first, second) : NULL;
+    position = arguments ? PyTuple_Type.tp_new(type, arguments, NULL) : NULL;
+    Py_XDECREF(arguments);
+#endif
     Py_XDECREF(first);
     Py_XDECREF(second);
-    Py_XDECREF(fields);
-    Py_XDECREF(arguments);
     return position;
 }
 
-/* append(value, key, headers, timestamp, partition) */
-static PyObject *route_append(PyObject *object, PyObject *const *fields, Py_ssize_t count) {
-    py_route *self = (py_route *)object;
-    if (count != 5)
-        return PyErr_Format(PyExc_TypeError, "append takes 5 arguments");
+PyObject *py_route_append(py_route *self, PyObject *const *fields) {
     py_input input;
     py_lane lane;
     pl_builder_init(&lane.builder, self->batch_bytes, 0);
@@ -185,16 +188,14 @@ static PyObject *route_append(PyObject *object, PyObject *const *fields, Py_ssiz
     return stored ? new_position(index, lane.first_offset) : NULL;
 }
 
-static PyObject *route_is_current(PyObject *object, void *Py_UNUSED(closure)) {
-    py_route *self = (py_route *)object;
-    return PyBool_FromLong(self->fork_epoch == pl_fork_epoch && !self->store->closed &&
-                           self->store->page->catalog_version == self->catalog_version);
+bool py_route_is_current(const py_route *route) {
+    return route->fork_epoch == pl_fork_epoch && !route->store->closed &&
+           route->store->page->catalog_version == route->catalog_version;
 }
 
-static PyMethodDef methods[] = {
-    {"append", (PyCFunction)(void (*)(void))route_append, METH_FASTCALL, NULL},
-    {0},
-};
+static PyObject *route_is_current(PyObject *object, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(py_route_is_current((py_route *)object));
+}
 
 static PyMemberDef members[] = {{"log", T_OBJECT_EX, offsetof(py_route, log), READONLY, NULL}, {0}};
 
@@ -208,7 +209,6 @@ PyTypeObject py_route_type = {
     .tp_new = route_new,
     .tp_dealloc = route_dealloc,
     .tp_traverse = route_traverse,
-    .tp_methods = methods,
     .tp_members = members,
     .tp_getset = properties,
 };

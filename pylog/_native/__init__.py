@@ -21,6 +21,7 @@ if not TYPE_CHECKING:
     )
 
 from pylog._native._records import (
+    Appender,
     Cleaner,
     Cursor,
     Lookup,
@@ -36,6 +37,7 @@ from pylog._native._records import (
 )
 
 __all__ = [
+    "Appender",
     "Cleaner",
     "Cursor",
     "Lookup",

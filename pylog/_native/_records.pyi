@@ -4,6 +4,11 @@ from typing import Any, Self, TypeAlias, final
 
 from _typeshed import ReadableBuffer, WriteableBuffer
 
+from pylog._times import Timestamp
+from pylog._values import Position
+
+Data: TypeAlias = ReadableBuffer | str | None
+Headers: TypeAlias = _Mapping[str, Data] | Iterable[tuple[str, Data]] | None
 _Headers: TypeAlias = tuple[tuple[str, bytes | None], ...]
 
 @final
@@ -123,9 +128,19 @@ class Route:
         interval_bytes: int,
         capacity_bytes: int,
     ) -> Self: ...
+
+class Appender:
+    _route: Route | None
     def append(
-        self, value: object, key: object, headers: object, time: object, partition: object, /
-    ) -> Any: ...
+        self,
+        value: Data,
+        *,
+        key: Data = None,
+        headers: Headers = None,
+        timestamp: Timestamp | None = None,
+        partition: int | None = None,
+    ) -> Position:
+        """Store one record. With the default `fsync=True`, it is on disk when this returns."""
 
 @final
 class Staging:

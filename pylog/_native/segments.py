@@ -132,10 +132,17 @@ class Indexes(NamedTuple):
         return base + relative, position
 
     def before_time(self, timestamp: int) -> int:
-        """An offset below which every record is older than `timestamp`."""
+        """An offset below which every record is older than `timestamp`.
+
+        A time entry goes with the first offset entry after the maximum has grown. So the maximum
+        was still too low at the offset entry before the first time entry that is high enough.
+        """
         base, size = self.summary.base_offset, TIME_ENTRY.size
-        rank = lib.pl_time_index_rank(self.times, len(self.times) // size, timestamp)
-        return base + (TIME_ENTRY.unpack_from(self.times, (rank - 1) * size)[1] + 1 if rank else 0)
+        entries, reached = len(self.times) // size, self.summary.next_offset
+        if (rank := lib.pl_time_index_rank(self.times, entries, timestamp)) < entries:
+            reached = base + TIME_ENTRY.unpack_from(self.times, rank * size)[1]
+        entry = self.before_offset(reached)
+        return base if entry is None else entry[0] + 1
 
     def _start(self) -> tuple[Any, Any]:
         return self.summary.to_native(), ffi.gc(ffi.new("pl_entries *"), lib.pl_entries_free)

@@ -8,7 +8,7 @@ from typing import Any
 from pylog import _native
 from pylog._errors import OffsetOutOfRange
 from pylog._maintenance.keeper import Keeper
-from pylog._native import Record, Route, Staging
+from pylog._native import Appender, Record, Route, Staging
 from pylog._settings import MOST_PARTITIONS, check_callable, check_config, check_number, is_internal
 from pylog._storage import lifecycle
 from pylog._storage.log import TopicLog
@@ -21,7 +21,7 @@ from pylog._topics import places
 from pylog._topics.inputs import Data, Headers, stage_many
 from pylog._topics.places import Moment, Place, Spot
 from pylog._topics.scan import Scan
-from pylog._values import Damage, PartitionInfo, Position, Removed
+from pylog._values import Damage, PartitionInfo, Removed
 
 
 def refuse_internal(name: str) -> None:
@@ -29,14 +29,16 @@ def refuse_internal(name: str) -> None:
         raise ValueError(f"names that start with '__' are pylog's own, so {name!r} is read-only")
 
 
-class Topic:
-    """Get one from `Store.create_topic` or `Store.topic`. Threads may share it."""
+class Topic(Appender):
+    """Get one from `Store.create_topic` or `Store.topic`. Threads may share it.
+
+    `append` is inherited from native code.
+    """
 
     def __init__(self, log: TopicLog, keeper: Keeper, store: object) -> None:
         self._log = log
         self._keeper = keeper
         self._store = store
-        self._route: Route | None = None
         self._visited: dict[int | None, Partition] = {}
 
     @property
@@ -70,22 +72,6 @@ class Topic:
         if route is None or not route.is_current:
             self._route = route = self._writable_log().route()
         return route
-
-    def append(
-        self,
-        value: Data,
-        *,
-        key: Data = None,
-        headers: Headers = None,
-        timestamp: Timestamp | None = None,
-        partition: int | None = None,
-    ) -> Position:
-        """Store one record. With the default `fsync=True`, it is on disk when this returns."""
-        route = self._route
-        if route is None or not route.is_current:
-            route = self._current_route()
-        position: Position = route.append(value, key, headers, timestamp, partition)
-        return position
 
     def append_many(
         self,

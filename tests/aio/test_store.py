@@ -27,7 +27,8 @@ def stuck_disk():
 
 
 def parameters(function):
-    return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
+    found = inspect.signature(function).parameters.values()
+    return [(p.name, p.kind, p.default) for p in found if p.name != "self"]
 
 
 @pytest.mark.parametrize("name", aio.__all__)
@@ -38,7 +39,7 @@ def test_names_and_parameters_match_the_blocking_ones(name):
     public = {each for each in dir(blocking) if not each.startswith("_")}
     assert public == {each for each in dir(awaitable) if not each.startswith("_")}
     for each in public:
-        if inspect.isfunction(method := getattr(blocking, each)):
+        if inspect.isroutine(method := getattr(blocking, each)):
             assert parameters(getattr(awaitable, each)) == parameters(method), each
 
 

@@ -301,3 +301,18 @@ def test_plain_bytes_are_stored_exactly_as_other_values_are(store, path, clock, 
     plain, other = (next((path / f"{name}-0").glob("*.log")) for name in ("plain", "other"))
     assert plain.read_bytes() == other.read_bytes()
     assert [record.value for record in store.topic("plain").read()] == values
+
+
+def test_append_takes_its_arguments_as_a_python_function_would(topic):
+    position = topic.append(value=b"v", partition=0, timestamp=5, headers={"h": b"1"}, key=b"k")
+    assert (position, hash(position)) == (pylog.Position(0, 0), hash((0, 0)))
+    for arguments, keywords in [
+        ((), {}),
+        ((), {"key": b"k"}),
+        ((b"v", b"k"), {}),
+        ((b"v",), {"value": b"w"}),
+        ((b"v",), {"keys": b"k"}),
+    ]:
+        with pytest.raises(TypeError, match="append"):
+            topic.append(*arguments, **keywords)
+    assert list(topic.read()) == [pylog.Record("events", 0, 0, 5, b"k", b"v", {"h": b"1"})]
