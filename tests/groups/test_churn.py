@@ -16,6 +16,7 @@ import pytest
 
 import pylog
 from pylog._storage.commits import decode_key, decode_value
+from pylog._storage.tables import TABLE_CONFIG
 from tests.support.processes import wait_until
 
 PARTITIONS, WRITERS, MOST_UNCOMMITTED, STEPS = 6, 2, 20, 30
@@ -74,8 +75,10 @@ def disturb(rng, start, members):
 
 @pytest.mark.parametrize(("seed", "assignor"), [(1, "sticky"), (2, "round_robin")])
 def test_every_record_is_delivered_in_order_and_no_stale_commit_is_accepted(
-    path, tmp_path, store, children, seed, assignor
+    path, tmp_path, store, children, monkeypatch, seed, assignor
 ):
+    # The audit needs every commit, so the offsets' segment must not close and be compacted.
+    monkeypatch.setitem(TABLE_CONFIG, "segment_bytes", 1 << 30)
     topic, group = store.create_topic("events", partitions=PARTITIONS), store.group("g")
     diary, finish, started = tmp_path / "diary", tmp_path / "finish", []
 
