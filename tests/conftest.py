@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, settings
 
 import pylog
 from pylog._maintenance.keeper import Keeper
-from tests.support import file_calls
 from tests.support.processes import Children
 from tools import kafka
+from tools.faults import file_calls
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

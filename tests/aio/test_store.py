@@ -11,8 +11,8 @@ import pytest
 import pylog
 from pylog import aio
 from pylog._clients import producer as producer_module
-from tests.support import file_calls
 from tests.support.clients import NEVER_MS, values
+from tools.faults import file_calls
 
 
 @contextmanager

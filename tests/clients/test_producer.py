@@ -11,9 +11,9 @@ import pytest
 
 import pylog
 from pylog._clients import producer as producer_module
-from tests.support import file_calls
 from tests.support.clients import NEVER_MS, values
 from tests.support.processes import wait_until
+from tools.faults import file_calls
 
 
 def failing_writes(directory):

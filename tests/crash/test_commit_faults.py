@@ -11,12 +11,13 @@ import pytest
 
 import pylog
 from pylog._native.journal import JOURNAL_FILE
-from tests.support import file_calls, ledger
-from tests.support.file_calls import at_call, die_midway
+from tests.support import ledger
 from tests.support.ledger import PLACES, Ledger
-from tests.support.power_cuts import without_syncs
 from tests.support.processes import die
 from tests.support.stored import values_of
+from tools.faults import file_calls
+from tools.faults.disk import without_syncs
+from tools.faults.file_calls import at_call, die_midway
 
 KILLED = -signal.SIGKILL
 NOTES = [(1, "transaction", PLACES), (1, "durable"), (2, "transaction", PLACES)]

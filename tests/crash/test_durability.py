@@ -9,9 +9,9 @@ from contextlib import suppress
 import pytest
 
 import pylog
-from tests.support import file_calls
 from tests.support.processes import wait_until
 from tests.support.stored import numbered, values_after_reopening, values_of
+from tools.faults import file_calls
 
 
 def on_log(calls):

@@ -11,9 +11,9 @@ from contextlib import nullcontext, suppress
 import pytest
 
 import pylog
-from tests.support import file_calls
-from tests.support.file_calls import at_call, die_midway
 from tests.support.stored import descriptors_under, numbered, values_of
+from tools.faults import file_calls
+from tools.faults.file_calls import at_call, die_midway
 
 VALUES = numbered(8, 300)
 KILLED = -signal.SIGKILL

@@ -11,11 +11,12 @@ import pytest
 
 import pylog
 from pylog._native.journal import JOURNAL_FILE
-from tests.support import file_calls, ledger
+from tests.support import ledger
 from tests.support.ledger import PLACES, Ledger
-from tests.support.power_cuts import Disk, at_random, everything, nothing, without_syncs
 from tests.support.processes import die
 from tests.support.stored import batch_positions, fill, flip, logs_of, values_of
+from tools.faults import file_calls
+from tools.faults.disk import Disk, at_random, everything, nothing, without_syncs
 
 KILLED = -signal.SIGKILL
 

@@ -13,9 +13,9 @@ from itertools import count
 import pytest
 
 import pylog
-from tests.support import file_calls
 from tests.support.processes import die, wait_until
 from tests.support.stored import values_after_reopening, values_of
+from tools.faults import file_calls
 
 FORK = multiprocessing.get_context("fork")
 

@@ -15,10 +15,10 @@ from pathlib import Path
 import pytest
 
 import pylog
-from tests.support import file_calls
-from tests.support.power_cuts import without_syncs
 from tests.support.processes import die, wait_until
 from tests.support.stored import numbered, values_after_reopening, values_of
+from tools.faults import file_calls
+from tools.faults.disk import without_syncs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

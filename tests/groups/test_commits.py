@@ -9,9 +9,9 @@ from itertools import islice
 import pytest
 
 import pylog
-from tests.support import file_calls
 from tests.support.clients import fill, take, values
 from tests.support.processes import die
+from tools.faults import file_calls
 
 PLACE = ("events", 0)
 

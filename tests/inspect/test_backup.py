@@ -6,9 +6,9 @@ import resource
 import pytest
 
 import pylog
-from tests.support import file_calls
 from tests.support.processes import die, wait_until
 from tests.support.rescue import assert_sound, contents, fingerprint, flip, logs_of
+from tools.faults import file_calls
 
 
 def back_up(source, copy):

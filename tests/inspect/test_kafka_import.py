@@ -7,10 +7,10 @@ import pytest
 
 import pylog
 from pylog._inspect.paths import open_path
-from tests.support import file_calls
 from tests.support.batches import batch, old_message
 from tests.support.broker_data import TRIMMED_START, broker_data  # noqa: F401
 from tests.support.rescue import assert_sound, batches_of, contents, fingerprint, flip, logs_of
+from tools.faults import file_calls
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 import pylog
-from tests.support import file_calls
 from tests.support.batches import batch
 from tests.support.processes import die
 from tests.support.rescue import batches_of, contents, fingerprint, flip, logs_of
+from tools.faults import file_calls
 
 
 def paths_of(findings):

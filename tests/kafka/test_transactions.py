@@ -5,10 +5,11 @@ from kafka.record.memory_records import MemoryRecords
 
 import pylog
 from pylog._native.journal import JOURNAL_FILE
-from tests.support import file_calls, ledger
+from tests.support import ledger
 from tests.support.ledger import Ledger, value_of
 from tests.support.processes import Children, die
 from tests.support.stored import logs_of
+from tools.faults import file_calls
 
 PARTITIONS = "left-0", "left-1", "right-0"
 EXPECTED = [value_of(number, 300) for number in (1, 2, 3, 4, 6)]

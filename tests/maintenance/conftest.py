@@ -2,7 +2,7 @@ import pytest
 
 import pylog
 from pylog._maintenance import keeper
-from tests.support import file_calls
+from tools.faults import file_calls
 
 
 @pytest.fixture

@@ -13,7 +13,6 @@ import pytest
 import pylog
 from pylog._maintenance import keeper
 from pylog._storage import sources
-from tests.support import file_calls
 from tests.support.maintenance import (
     COMPACTED,
     DAY_MS,
@@ -27,6 +26,7 @@ from tests.support.maintenance import (
     write_updates,
 )
 from tests.support.processes import wait_until
+from tools.faults import file_calls
 
 
 def test_an_idle_topic_expires_with_no_call_at_all(clock, store, path):

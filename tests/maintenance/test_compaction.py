@@ -7,7 +7,6 @@ import pytest
 import pylog
 from pylog._maintenance.compaction import Pass
 from pylog._storage import sources
-from tests.support import file_calls
 from tests.support.maintenance import (
     COMPACTED,
     DAY_MS,
@@ -24,6 +23,7 @@ from tests.support.maintenance import (
     stray_files,
     write_updates,
 )
+from tools.faults import file_calls
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import pytest
 
 import pylog
 from pylog._maintenance import files
-from tests.support import file_calls
 from tests.support.maintenance import COMPACTED, as_table, rows, segment_logs, stray_files
 from tests.support.processes import die
+from tools.faults import file_calls
 
 # The size of a batch with a tombstone depends on the time, so the clock stands still.
 pytestmark = pytest.mark.usefixtures("no_fsync", "clock")

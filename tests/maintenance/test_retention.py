@@ -6,7 +6,6 @@ import pytest
 
 import pylog
 from pylog._storage import sources
-from tests.support import file_calls
 from tests.support.maintenance import (
     DAY_MS,
     HOUR_MS,
@@ -18,6 +17,7 @@ from tests.support.maintenance import (
     segment_logs,
     stray_files,
 )
+from tools.faults import file_calls
 
 SEGMENTFUL = b"x" * 900  # Two do not fit a segment of 1 KiB.
 

@@ -9,7 +9,6 @@ from itertools import islice
 import pytest
 
 import pylog
-from tests.support import file_calls
 from tests.support.processes import wait_until
 from tests.support.stored import (
     descriptors_under,
@@ -19,6 +18,7 @@ from tests.support.stored import (
     values_after_reopening,
     values_of,
 )
+from tools.faults import file_calls
 
 
 def test_foreign_files_are_ignored_and_never_removed(path):

@@ -5,8 +5,8 @@ import random
 import pytest
 
 import pylog
-from tests.support import file_calls
 from tests.support.stored import fill, numbered, overwrite, values_of
+from tools.faults import file_calls
 
 VALUES = numbered(60)
 HARMS = {

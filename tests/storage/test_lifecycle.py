@@ -7,8 +7,8 @@ import pytest
 
 import pylog
 from pylog._storage import names, sources
-from tests.support import file_calls
 from tests.support.stored import values_of
+from tools.faults import file_calls
 
 pytestmark = pytest.mark.usefixtures("no_background")
 

@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 import pylog
-from tests.support import file_calls
 from tests.support.processes import die
 from tests.support.stored import (
     files_under,
@@ -17,6 +16,7 @@ from tests.support.stored import (
     values_after_reopening,
     values_of,
 )
+from tools.faults import file_calls
 
 VALUES = numbered(30)
 

@@ -7,7 +7,7 @@ import pytest
 
 import pylog
 import pylog.aio
-from tests.support import file_calls
+from tools.faults import file_calls
 
 
 @pytest.fixture

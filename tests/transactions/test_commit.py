@@ -9,9 +9,9 @@ import pytest
 
 import pylog
 from pylog._native.journal import JOURNAL_FILE
-from tests.support import file_calls
 from tests.support.processes import die
 from tests.support.stored import logs_of, numbered, values_of
+from tools.faults import file_calls
 
 pytestmark = pytest.mark.usefixtures("no_background")
 

@@ -9,9 +9,9 @@ import pytest
 import pylog
 from pylog._native.journal import JOURNAL_FILE
 from pylog._storage.sequences import SEQUENCES_TOPIC
-from tests.support import file_calls
 from tests.support.processes import die
 from tests.support.stored import values_of
+from tools.faults import file_calls
 
 
 def send(store, sequence, id="job"):

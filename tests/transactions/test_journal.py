@@ -10,8 +10,8 @@ import pylog
 from pylog._native.journal import JOURNAL_FILE, read_parts
 from tests.support import ledger
 from tests.support.ledger import Ledger
-from tests.support.power_cuts import Disk, nothing, without_syncs
 from tests.support.stored import files_under, flip, logs_of, values_of
+from tools.faults.disk import Disk, nothing, without_syncs
 
 HEADER_BYTES = 32
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support import file_calls
-from tests.support.file_calls import ffi
+from tools.faults import file_calls
+from tools.faults.file_calls import ffi
 
 SECTOR_BYTES = 512
 

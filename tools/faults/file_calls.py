@@ -2,11 +2,11 @@
 
 import itertools
 import os
+import signal
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from pylog._native._engine import ffi, lib
-from tests.support.processes import die
 
 CHANGING = (
     "write",
@@ -99,4 +99,4 @@ def die_midway(call):
     if call.name == "write":
         fd, data, size_bytes, position = call.arguments
         os.pwrite(fd, ffi.buffer(data, size_bytes // 2), position)
-    die()
+    os.kill(os.getpid(), signal.SIGKILL)
