@@ -9,7 +9,7 @@ SANITIZED := $(C_STANDARD) $(WARNINGS) -O1 -g -pthread -iquote csrc \
 C_BUILD := build/sanitized
 C_OBJECTS := $(patsubst %.c,$(C_BUILD)/%.o,$(wildcard csrc/*.c tests/c/*.c))
 
-.PHONY: build demo test test-c test-install lint format bench clean
+.PHONY: build demo test test-c test-install lint format bench soak clean
 
 build: $(VENV)/built
 
@@ -34,6 +34,9 @@ test-install: $(VENV)/dev
 
 bench: build $(VENV)/dev
 	$(BIN)/pytest benchmarks --benchmark-quiet --timeout=0
+
+soak: build $(VENV)/dev
+	$(BIN)/python -m tools.soak
 
 lint: build $(VENV)/dev
 	$(BIN)/ruff check
