@@ -10,6 +10,7 @@ from pathlib import Path
 import pylog
 from pylog import _native
 from pylog._storage.commits import Bookmark
+from pylog._store import LocalStore
 
 from .data import values
 from .harness import Compare, Contender, RecordFigure, Scale, Step
@@ -63,8 +64,9 @@ def test_rebalancing(record_figure: RecordFigure, data_dir: Path, scale: Scale) 
 def _starter(path: Path, name: str, commits: int) -> Contender:
     """A group that has committed this often, and has only background maintenance to thank."""
     with pylog.open(path) as store:
-        topic = store.create_topic("log")
-        topic.append_many(values(1000))
+        assert isinstance(store, LocalStore)
+        store.create_topic("log").append_many(values(1000))
+        topic = store.topic("log")
         # What commit() writes, but sharing fsyncs, since a million of those take many minutes.
         ledger = store._context.commits
         for first in range(0, commits, 100):

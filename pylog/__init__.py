@@ -3,8 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from pylog._api.batch import Batch
+from pylog._api.producer import Producer
+from pylog._api.scan import Scan
+from pylog._api.store import Store
+from pylog._api.topic import Topic
 from pylog._clients.consumer import Consumer
-from pylog._clients.producer import Producer
 from pylog._clients.transaction import Transaction
 from pylog._errors import (
     Closed,
@@ -26,14 +30,12 @@ from pylog._inspect.report import Report
 from pylog._inspect.salvage import salvage
 from pylog._inspect.verify import verify
 from pylog._native import Record
-from pylog._store import Store, open
-from pylog._topics.batch import Batch
-from pylog._topics.scan import Scan
-from pylog._topics.topic import Topic
-from pylog._values import Damage, Member, Offsets, PartitionInfo, Position, Removed
+from pylog._open import open
+from pylog._values import Broker, Damage, Member, Offsets, PartitionInfo, Position, Removed
 
 __all__ = [
     "Batch",
+    "Broker",
     "Closed",
     "Consumer",
     "CorruptLog",

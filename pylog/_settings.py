@@ -23,6 +23,7 @@ STORE_ONLY = ("offsets_retention_ms", "max_transaction_bytes", "cleaner_memory_b
 
 # Retention removes whole segments, so it overshoots its limit by up to this share.
 _SEGMENTS_PER_RETENTION = 8
+_COPIES = ("replication_factor", "min_insync_replicas")
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
@@ -163,12 +164,6 @@ def _ratio(name: str, value: Any) -> float:
     return float(value)
 
 
-def _one_copy(name: str, value: Any) -> int:
-    if check_number(name, value, 1) != 1:
-        raise Unsupported(f"a local store keeps one copy, so {name} can only be 1")
-    return 1
-
-
 _CHECKS: dict[str, Check] = {
     "fsync": check_flag,
     "compression": _choice(*CODECS),
@@ -186,8 +181,8 @@ _CHECKS: dict[str, Check] = {
     "min_compaction_lag_ms": _number(0),
     "max_compaction_lag_ms": _number(1),
     "min_cleanable_dirty_ratio": _ratio,
-    "replication_factor": _one_copy,
-    "min_insync_replicas": _one_copy,
+    "replication_factor": _number(1, 2**15 - 1),
+    "min_insync_replicas": _number(1, 2**15 - 1),
     "unclean_leader_election": check_flag,
     "offsets_retention_ms": _number(0),
     "max_transaction_bytes": _number(1, GIB),
@@ -195,7 +190,9 @@ _CHECKS: dict[str, Check] = {
 }
 
 
-def check_config(config: Mapping[str, Any], *, store_wide: bool = False) -> dict[str, Any]:
+def check_config(
+    config: Mapping[str, Any], *, store_wide: bool = False, replicated: bool = False
+) -> dict[str, Any]:
     """Check what a caller gave, and put each value in its one stored form."""
     checked = {}
     for name, value in config.items():
@@ -208,6 +205,11 @@ def check_config(config: Mapping[str, Any], *, store_wide: bool = False) -> dict
         if name in STORE_ONLY and not store_wide:
             raise ValueError(f"{name} belongs to the whole store: pass it to set_defaults()")
         checked[name] = None if value is None else _CHECKS[name](name, value)
+        if name in _COPIES and not replicated and checked[name] not in (None, 1):
+            raise Unsupported(
+                f"a local store keeps one copy, so {name} can only be 1. For more, open a Kafka "
+                "cluster with kafka://host:port, or copy to one with pylog mirror"
+            )
     return checked
 
 

@@ -25,13 +25,31 @@ class Removed(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class PartitionInfo:
-    """A partition at one moment. It holds the offsets from `start` up to but excluding `end`."""
+    """A partition at one moment. It holds the offsets from `start` up to but excluding `end`.
+
+    `leader`, `replicas` and `isr` (the in-sync replicas) are the ids of a cluster's brokers. A
+    cluster does not tell `size_bytes` and `segments`, which are then 0.
+    """
 
     start: int
     end: int
     size_bytes: int
     segments: int
     maintenance_error: str | None = None
+    leader: int | None = None
+    replicas: tuple[int, ...] = ()
+    isr: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Broker:
+    """A live server of a Kafka cluster. The controller is the one that takes admin requests."""
+
+    id: int
+    host: str
+    port: int
+    rack: str | None
+    is_controller: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ import click
 
 import pylog
 from pylog._cli import output, rescue
+from pylog._cli.stores import local
 from pylog._storage.backup import backup
 
 
@@ -27,7 +28,7 @@ def command(src: str, dst: str, as_json: bool) -> None:
         pylog.open(src, readonly=True, mmap=False) as store,
         output.progress("Copying", rescue.log_bytes(src)) as advance,
     ):
-        copied = backup(store._storage, dst, advance)
+        copied = backup(local(store)._storage, dst, advance)
     if as_json:
         output.print_json(copied._asdict())
     else:

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 import pylog
+from pylog._api.places import Place
 from pylog._cli import output, spelling, status
 from pylog._cli.stores import directory_argument, note_preview, open_existing, previewed
-from pylog._topics.places import Place
 
 _name_argument = click.argument("name", metavar="GROUP")
 

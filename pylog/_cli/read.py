@@ -16,13 +16,13 @@ from typing import Any
 import click
 
 import pylog
+from pylog._api.places import Place
 from pylog._cli import output, spelling, status
 from pylog._cli.printing import Printer
 from pylog._cli.stores import open_existing
 from pylog._inspect.paths import Opened, open_path
 from pylog._settings import is_internal
 from pylog._times import INT64_MAX, to_milliseconds
-from pylog._topics.places import Place
 
 _RECORDS_BETWEEN_REPORTS = 4096
 _RECORDS_PER_COMMIT = 1000

@@ -13,9 +13,9 @@ from zoneinfo import ZoneInfo
 
 import click
 
+from pylog._api.places import Place
 from pylog._cli import output
 from pylog._times import MILLISECOND
-from pylog._topics.places import Place
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 

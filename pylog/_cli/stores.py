@@ -9,6 +9,7 @@ import click
 
 import pylog
 from pylog._cli import output
+from pylog._store import LocalStore
 
 Callback = TypeVar("Callback", bound=Callable[..., None])
 
@@ -21,9 +22,15 @@ def previewed(function: Callback) -> Callback:
     return execute(output.json_option(function))
 
 
-def open_existing(directory: str, *, writable: bool = False) -> pylog.Store:
+def local(store: pylog.Store) -> LocalStore:
+    if not isinstance(store, LocalStore):
+        raise pylog.Unsupported("this command works on a directory, not on a Kafka cluster")
+    return store
+
+
+def open_existing(directory: str, *, writable: bool = False) -> LocalStore:
     """Looking must be read-only, since a writable store does its maintenance as it closes."""
-    return pylog.open(directory, readonly=not writable, create=False, mmap=False)
+    return local(pylog.open(directory, readonly=not writable, create=False, mmap=False))
 
 
 def note_preview() -> None:

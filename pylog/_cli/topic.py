@@ -11,6 +11,9 @@ from typing import Any
 import click
 
 import pylog
+from pylog._api.places import Place
+from pylog._api.store import ONE_UNLESS_IT_EXISTS
+from pylog._api.topic import refuse_internal
 from pylog._cli import output, spelling
 from pylog._cli.stores import directory_argument, note_preview, open_existing, previewed
 from pylog._maintenance import preview
@@ -24,9 +27,8 @@ from pylog._settings import (
     resolve,
 )
 from pylog._storage.broker.storage import BrokerStorage
-from pylog._store import ONE_UNLESS_IT_EXISTS
-from pylog._topics.places import Place
-from pylog._topics.topic import refuse_internal
+from pylog._store import LocalStore
+from pylog._topics.topic import LocalTopic
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "": None}
 _DURATIONS = {unit: spelling.duration_ms(f"1{unit}") for unit in ("d", "h", "m", "s", "ms")}
@@ -87,6 +89,9 @@ def _spell(name: str, value: Any) -> str:
 
 
 def _summarize(topic: pylog.Topic) -> dict[str, Any]:
+    is_brokers_copy = isinstance(topic, LocalTopic) and isinstance(
+        topic._log.storage, BrokerStorage
+    )
     partitions = topic.describe()
     return {
         "name": topic.name,
@@ -96,7 +101,7 @@ def _summarize(topic: pylog.Topic) -> dict[str, Any]:
             {"partition": index, **dataclasses.asdict(info)} for index, info in partitions.items()
         ],
         # A broker keeps its settings elsewhere.
-        "config": {} if isinstance(topic._log.storage, BrokerStorage) else topic.config,
+        "config": {} if is_brokers_copy else topic.config,
     }
 
 
@@ -215,7 +220,7 @@ def show(directory: str, name: str, as_json: bool) -> None:
             output.line(f"Maintenance of partition {partition['partition']} failed: {error}")
 
 
-def _check_alteration(store: pylog.Store, name: str, config: dict[str, Any], execute: bool) -> None:
+def _check_alteration(store: LocalStore, name: str, config: dict[str, Any], execute: bool) -> None:
     log = store.topic(name)._log
     entry, defaults = log.entry(), log.storage.catalog().document["defaults"]
     settings = resolve(defaults, merge(entry.own_config, config))

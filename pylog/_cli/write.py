@@ -14,10 +14,10 @@ import click
 
 import pylog
 from pylog import _native
+from pylog._api.inputs import stage_many
+from pylog._api.store import ONE_UNLESS_IT_EXISTS
 from pylog._cli import fields, lines, output, spelling, status
-from pylog._settings import MIB, MOST_PARTITIONS, check_topic_name
-from pylog._store import ONE_UNLESS_IT_EXISTS
-from pylog._topics.inputs import stage_many
+from pylog._settings import MIB, MOST_PARTITIONS, Settings, check_topic_name
 
 _BLOCK_BYTES = MIB
 _LONGEST_ESCAPE = len(r"\u0000")
@@ -38,7 +38,7 @@ class _Loader:
         self, fd: int, name: str, encoding: str | None, advance: Callable[[int], None]
     ) -> None:
         self._name, self._lines_done = name, 0
-        settings = self._topic._log.entry().settings
+        settings = Settings(**self._topic.config)
         blocks = lines.read_blocks(
             fd,
             encoding=encoding,

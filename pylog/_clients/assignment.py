@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from pylog import _native
+from pylog._api import places
 from pylog._clients.context import Context
 from pylog._clients.follower import Follower
 from pylog._clients.subscription import Options, Subscription
@@ -20,7 +21,7 @@ from pylog._native import Record, Staging, guards_hold
 from pylog._native.directory import Guard
 from pylog._native.partitions import new_word, pack_guards
 from pylog._storage.commits import Bookmark
-from pylog._topics import places
+from pylog._topics import seeking
 
 Upto = Record | Mapping[TopicPartition, int] | None
 
@@ -246,7 +247,7 @@ class Assignment:
                     f"so committing the record at {upto.offset} would move the group back"
                 )
             if offset > follower.position and offset > (view := follower.partition.view()).end:
-                raise places.out_of_range(follower.partition, view, offset)
+                raise seeking.out_of_range(follower.partition, view, offset)
             bookmarks[follower] = follower.bookmark(offset)
         return self._claim(bookmarks)
 

@@ -15,6 +15,9 @@ from time import monotonic
 from typing import Self
 
 from pylog import _forks
+from pylog._api import places
+from pylog._api.places import Place
+from pylog._api.topic import Topic
 from pylog._clients.assignment import Assignment, Claim, Upto
 from pylog._clients.context import Context
 from pylog._clients.decoding import decode
@@ -29,9 +32,6 @@ from pylog._native import Record, guards_hold
 from pylog._native.partitions import pack_guards
 from pylog._settings import check_number
 from pylog._times import as_integer, to_seconds
-from pylog._topics import places
-from pylog._topics.places import Place
-from pylog._topics.topic import Topic
 from pylog._values import Offsets
 
 Partitions = Iterable[TopicPartition | int]

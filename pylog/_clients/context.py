@@ -5,13 +5,14 @@ from __future__ import annotations
 import weakref
 from typing import Protocol
 
+from pylog._api.topic import Topic, refuse_internal
 from pylog._native import Route
 from pylog._settings import check_topic_name
 from pylog._storage.commits import Commits
 from pylog._storage.log import TopicLog
 from pylog._storage.sequences import Sequences
 from pylog._storage.storage import Storage
-from pylog._topics.topic import Topic, refuse_internal
+from pylog._topics.topic import LocalTopic
 
 
 class Client(Protocol):
@@ -27,10 +28,12 @@ class Context:
         self._routes: dict[str, Route] = {}
 
     def name_of(self, topic: str | Topic) -> str:
-        if not isinstance(topic, Topic):
-            return (
-                topic if type(topic) is str and topic in self._routes else check_topic_name(topic)
-            )
+        if type(topic) is str and topic in self._routes:
+            return topic
+        if type(topic) is not LocalTopic:
+            if isinstance(topic, Topic):
+                raise ValueError(f"topic {topic.name!r} belongs to another store")
+            return check_topic_name(topic)
         if (route := self.ready_route(topic._log.name)) and route.log is topic._log:
             return topic._log.name
         if topic._log.storage.directory.path != self.storage.directory.path:

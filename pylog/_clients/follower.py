@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 
+from pylog._api.places import Moment
 from pylog._errors import CorruptLog, OffsetOutOfRange
 from pylog._native import Cursor, Record, now_ms
 from pylog._storage import sources
@@ -13,8 +14,7 @@ from pylog._storage.log import TopicLog
 from pylog._storage.reader import raise_damage
 from pylog._storage.view import Piece, Selection, View
 from pylog._times import INT64_MAX
-from pylog._topics import places
-from pylog._topics.places import Moment
+from pylog._topics import seeking
 
 _log = logging.getLogger("pylog")
 
@@ -81,7 +81,7 @@ class Follower:
         moment, partition = self._stop_time, self.partition
         if moment is not None and now_ms() >= moment.milliseconds:
             self.stop = partition.consistently(
-                lambda view: places.offset_at(partition, view, moment)
+                lambda view: seeking.offset_at(partition, view, moment)
             )
             self._stop_time = None
             self._forget()
@@ -183,7 +183,7 @@ class Follower:
         if self.reached == UNPLACED:
             raise OffsetOutOfRange(f"{path} has no position, and auto_offset_reset is 'none'")
         if self.reached > view.end:
-            raise places.out_of_range(self.partition, view, self.reached)
+            raise seeking.out_of_range(self.partition, view, self.reached)
         if self.reached < view.start:
             self._lose(f"offsets {self.reached}-{view.start - 1} of {path} were removed unread")
             self.reached = view.start

@@ -9,29 +9,23 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any, Literal
+from typing import Any
 
 from pylog import _forks, _native
+from pylog._api.inputs import Headers
+from pylog._api.producer import Producer, ProducerOptions
+from pylog._api.topic import Topic
 from pylog._clients.context import Context
-from pylog._closing import Closing
 from pylog._errors import Closed, Error, TopicFull, TopicNotFound
 from pylog._native import Record, Staging
-from pylog._settings import GIB, KIB, MIB, check_callable, check_number
+from pylog._settings import KIB
 from pylog._storage.log import TopicLog
 from pylog._storage.reader import Reader
 from pylog._storage.view import Selection
 from pylog._times import INT64_MAX, Timestamp
-from pylog._topics.inputs import Data, Headers
-from pylog._topics.topic import Topic
-
-Acks = Literal[0, 1, "all"]
-Serializer = Callable[[Any], Data]
-Partitioner = Callable[[bytes | None, int], int]
 
 _log = logging.getLogger("pylog")
 
-_BUFFER_BYTES = 32 * MIB
 _CHECK_EVERY_BYTES = 256 * KIB
 # A topic with a capacity takes or refuses a write whole, so each must be a small part of that.
 _WRITES_PER_CAPACITY = 8
@@ -50,38 +44,19 @@ class _Outbox:
     check_at_bytes: int = 0
 
 
-class Producer(Closing):
-    """Get one from `Store.producer`. Threads may share it.
-
-    In a forked child it starts empty: what the parent had buffered is the parent's to write.
-    """
-
-    def __init__(
-        self,
-        context: Context,
-        store: object,
-        acks: Acks,
-        batch_bytes: int,
-        linger_ms: int | timedelta,
-        key_serializer: Serializer | None,
-        value_serializer: Serializer | None,
-        partitioner: Partitioner | None,
-    ) -> None:
-        if isinstance(acks, bool) or acks not in (0, 1, "all"):
-            raise ValueError(f"acks must be 0, 1 or 'all', not {acks!r}")
+class LocalProducer(Producer):
+    def __init__(self, context: Context, store: object, options: ProducerOptions) -> None:
         context.storage.check_writable()
         self._context = context
         self._store = store
-        self._waits_for_sync = acks == "all"
-        self._batch_bytes = check_number("batch_bytes", batch_bytes, 0, GIB)
-        self._buffer_bytes = max(_BUFFER_BYTES, self._batch_bytes)
-        self._linger = check_number("linger_ms", linger_ms, 0) / 1000
-        self._key_serializer = check_callable("key_serializer", key_serializer)
-        self._value_serializer = check_callable("value_serializer", value_serializer)
-        self._partitioner = check_callable("partitioner", partitioner)
+        self._waits_for_sync = options.acks == "all"
+        self._batch_bytes = options.batch_bytes
+        self._buffer_bytes = options.buffer_bytes
+        self._linger = options.linger
+        self._key_serializer = options.key_serializer
+        self._value_serializer = options.value_serializer
+        self._partitioner = options.partitioner
         self._closed = False
-        self._caller_makes_way = False
-        """For asyncio, which sees to a full buffer in another thread, before it sends."""
         self._after_fork()
         _forks.watch(self)
         context.clients.add(self)
@@ -109,10 +84,6 @@ class Producer(Closing):
         timestamp: Timestamp | None = None,
         partition: int | None = None,
     ) -> None:
-        """Check and buffer a record. Waits only while the buffer is full.
-
-        If an earlier record has failed, raises that failure and leaves this one out.
-        """
         if self._value_serializer is not None and value is not None:
             value = self._value_serializer(value)
         if self._key_serializer is not None and key is not None:
@@ -130,7 +101,6 @@ class Producer(Closing):
             self._on_growth(outbox)
 
     def _make_way(self, name: str) -> None:
-        """All of a send that may touch the disk."""
         if self._is_full():
             self._write_all()
         self._context.route(name)
@@ -154,7 +124,6 @@ class Producer(Closing):
             return outbox
 
     def _would_wait(self, name: str) -> bool:
-        """Whether send() might touch the disk."""
         if (outbox := self._open.get(name)) is not None and outbox.staging.route.is_current:
             return False
         return self._context.ready_route(name) is None or self._is_full()
@@ -301,11 +270,6 @@ class Producer(Closing):
             elif isinstance(error, Error):
                 self._failure.unsent += error.unsent
 
-    def flush(self) -> None:
-        """Return once all that was sent is stored, as `acks` defines that, or raise."""
-        self._flush()
-        self._raise_failure()
-
     def _flush(self) -> None:
         if self._closed:
             raise Closed("the producer is closed")
@@ -315,19 +279,12 @@ class Producer(Closing):
         elif self._unsynced:
             self._schedule(0)
 
-    def close(self) -> None:
-        """Flush, and refuse further records. Safe to repeat."""
-        self._close()
-        self._raise_failure()
-
     def _close(self) -> None:
         with self._changed:
             self._closed = True
             self._changed.notify()
         self._write_all()
         self._sync()
-
-    _close_with_store = close
 
 
 def _start_thread(run: Callable[[], None]) -> bool:

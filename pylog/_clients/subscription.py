@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
 
+from pylog._api import places
+from pylog._api.places import Moment, Place
+from pylog._api.topic import Topic
 from pylog._clients.context import Context
 from pylog._clients.follower import Follower
 from pylog._groups.assignors import ASSIGNORS, TopicPartition
@@ -16,9 +19,6 @@ from pylog._settings import check_callable, check_choice, check_flag, check_labe
 from pylog._storage.commits import Bookmark
 from pylog._storage.snapshot import take_views
 from pylog._times import INT64_MAX
-from pylog._topics import places
-from pylog._topics.places import Moment, Place
-from pylog._topics.topic import Topic
 
 OnAssign = Callable[[list[TopicPartition]], Mapping[TopicPartition, int] | None]
 OnRevoke = Callable[[list[TopicPartition]], object]

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import Self
 
 from pylog import _forks, _native
+from pylog._api.inputs import Data, Headers, stage_many
+from pylog._api.topic import Topic
 from pylog._clients.assignment import Claim, Upto, interrupted_once_stored
 from pylog._clients.consumer import Consumer
 from pylog._clients.context import Context
@@ -13,8 +15,6 @@ from pylog._errors import Closed, Error, Fenced, RecordTooLarge
 from pylog._native import Route, Staging
 from pylog._settings import check_label, check_number
 from pylog._times import Timestamp
-from pylog._topics.inputs import Data, Headers, stage_many
-from pylog._topics.topic import Topic
 
 
 class Transaction:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from pylog import _native
+from pylog._api import places
+from pylog._api.places import Place, Spot
 from pylog._errors import Unavailable
 from pylog._groups.roster import RosterFile, known_groups
 from pylog._native import now_ms
@@ -15,8 +17,7 @@ from pylog._storage.log import TopicLog
 from pylog._storage.partition import Partition
 from pylog._storage.storage import Storage
 from pylog._storage.view import View
-from pylog._topics import places
-from pylog._topics.places import Place, Spot
+from pylog._topics import seeking
 from pylog._values import Member, Offsets
 
 
@@ -147,7 +148,7 @@ def bookmark_at(partition: Partition, spot: Spot) -> Bookmark:
     """Whoever jumps to a place on purpose has not missed the tombstones dropped until then."""
 
     def find(view: View) -> Bookmark:
-        offset = places.checked_offset_at(partition, view, spot)
+        offset = seeking.checked_offset_at(partition, view, spot)
         return Bookmark(offset, view.extent.tombstone_offset)
 
     return partition.consistently(find)

@@ -25,7 +25,7 @@ from pylog._storage.broker.transactions import Isolation
 from pylog._storage.opening import open_storage
 from pylog._storage.partition import Partition
 from pylog._storage.storage import Storage
-from pylog._store import Store
+from pylog._store import LocalStore
 
 TIMEOUT = 30.0
 _ROOT_FILES = identity.STORE_FILE, "meta.properties", RECOVERY_CHECKPOINT
@@ -35,7 +35,7 @@ _ROOT_FILES = identity.STORE_FILE, "meta.properties", RECOVERY_CHECKPOINT
 class Opened(Closing):
     """`topic` and `partition` are None for a whole data directory."""
 
-    store: Store
+    store: LocalStore
     topic: str | None = None
     partition: int | None = None
     offsets: range | None = None
@@ -141,11 +141,13 @@ class _Opener:
     isolation: Isolation
     open_directory: Callable[[Path], Directory]
 
-    def root(self, path: Path) -> Store:
+    def root(self, path: Path) -> LocalStore:
         with ExitStack() as unless_foreign:
             unless_foreign.callback((directory := self.open_directory(path)).close)
             if identity.is_foreign(directory):
-                store = Store(BrokerStorage(directory, mmap=self.mmap, isolation=self.isolation))
+                store = LocalStore(
+                    BrokerStorage(directory, mmap=self.mmap, isolation=self.isolation)
+                )
                 unless_foreign.pop_all()
                 return store
         storage = open_storage(
@@ -156,7 +158,7 @@ class _Opener:
             mmap=self.mmap,
             allow_network_fs=True,
         )
-        return Store(storage)
+        return LocalStore(storage)
 
     def partition_in_place(self, path: Path) -> Opened | None:
         """None unless a data directory around it can be opened, and serves it."""
@@ -206,4 +208,4 @@ class _Opener:
     def _alone(self, directory: Directory, sites: Sites, isolation: Isolation) -> Opened:
         (place,) = sites
         storage = BrokerStorage(directory, mmap=self.mmap, isolation=isolation, sites=sites)
-        return Opened(Store(storage), *place)
+        return Opened(LocalStore(storage), *place)

@@ -18,12 +18,12 @@ from time import monotonic
 from typing import Any, Self
 
 import pylog
+from pylog._api.places import Place
 from pylog._clients.assignment import Upto
 from pylog._clients.consumer import RECORDS_PER_TURN, Partitions
 from pylog._groups.assignors import TopicPartition
 from pylog._settings import check_number
 from pylog._times import to_seconds
-from pylog._topics.places import Place
 from pylog.aio._base import ClosingProxy, Workers
 
 Hook = Callable[[list[TopicPartition]], Any]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 
 import pylog
-from pylog._topics.places import Place
+from pylog._api.places import Place
 from pylog.aio._base import Proxy, Workers
 
 

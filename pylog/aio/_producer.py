@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import pylog
+from pylog._api.inputs import Headers
 from pylog._times import Timestamp
-from pylog._topics.inputs import Headers
 from pylog.aio._base import ClosingProxy, Workers
 from pylog.aio._topic import Topic, name_of
 
@@ -57,10 +57,10 @@ class Producer(ClosingProxy[pylog.Producer]):
             self._waiting -= 1
 
     async def flush(self) -> None:
-        await self._finish(pylog.Producer._flush)
+        await self._finish(lambda producer: producer._flush())
 
     async def close(self) -> None:
-        await self._finish(pylog.Producer._close)
+        await self._finish(lambda producer: producer._close())
 
     async def _finish(self, method: Callable[[pylog.Producer], None]) -> None:
         """A failure is taken on the loop, so a cancelled caller leaves it for the next one."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import pylog
@@ -10,14 +10,6 @@ from pylog.aio._base import ClosingProxy
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
-
-_RECORDS_PER_TRIP = 2048
-
-
-def _runs(scan: pylog.Scan) -> Iterator[list[pylog.Record]]:
-    for _, cursor in scan._cursors(scan._open_portions()):
-        while run := cursor.take(_RECORDS_PER_TRIP):
-            yield run
 
 
 class Scan(ClosingProxy[pylog.Scan]):
@@ -28,7 +20,7 @@ class Scan(ClosingProxy[pylog.Scan]):
         return self._opened().end
 
     async def __aiter__(self) -> AsyncIterator[pylog.Record]:
-        runs = _runs(await self._get())
+        runs = (await self._get())._runs()
         while run := await self._workers.run(lambda: next(runs, None)):
             for record in run:
                 yield record

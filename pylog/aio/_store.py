@@ -9,11 +9,11 @@ from datetime import timedelta
 from typing import Any
 
 import pylog
-from pylog._clients.producer import Acks, Partitioner, Serializer
+from pylog._api.places import Place
+from pylog._api.producer import Acks, Partitioner, Serializer
+from pylog._api.store import ONE_UNLESS_IT_EXISTS
 from pylog._clients.subscription import Assignor, Deserializer, OnDataLoss, Reset
 from pylog._settings import MIB
-from pylog._store import ONE_UNLESS_IT_EXISTS
-from pylog._topics.places import Place
 from pylog.aio._appender import Appender
 from pylog.aio._base import ClosingProxy, Workers
 from pylog.aio._consumer import Consumer, Hook, on_loop, open_consumer
@@ -82,7 +82,7 @@ class Store(ClosingProxy[pylog.Store]):
         )
 
     async def topics(self) -> list[str]:
-        return await self._call(pylog.Store.topics)
+        return await self._call(lambda store: store.topics())
 
     async def delete_topic(self, name: str) -> None:
         await self._call(lambda store: store.delete_topic(name))
@@ -168,10 +168,13 @@ class Store(ClosingProxy[pylog.Store]):
         return await self._call(lambda store: store.last_sequence(id))
 
     async def groups(self) -> list[str]:
-        return await self._call(pylog.Store.groups)
+        return await self._call(lambda store: store.groups())
 
     def group(self, name: str) -> Group:
         return Group(self._workers, name, lambda: self._call(lambda store: store.group(name)))
+
+    async def brokers(self) -> list[pylog.Broker]:
+        return await self._call(lambda store: store.brokers())
 
     async def close(self) -> None:
         """First waits for the appends that have been made, cancelled ones too."""

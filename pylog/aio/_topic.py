@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import pylog
+from pylog._api.inputs import Data, Headers
+from pylog._api.places import Place
 from pylog._native import Route
 from pylog._times import Timestamp
-from pylog._topics.inputs import Data, Headers
-from pylog._topics.places import Place
 from pylog.aio._appender import Appender
 from pylog.aio._base import Proxy, Workers
 from pylog.aio._scan import Scan
@@ -72,7 +72,7 @@ class Topic(Proxy[pylog.Topic]):
     async def _next_route(self) -> Route:
         """Appends that wait for one share the wait, and so keep their order."""
         if self._routing is None or self._routing.done():
-            self._routing = asyncio.ensure_future(self._call(pylog.Topic._current_route))
+            self._routing = asyncio.ensure_future(self._call(lambda topic: topic._current_route()))
         self._route = await asyncio.shield(self._routing)
         return self._route
 
@@ -120,7 +120,7 @@ class Topic(Proxy[pylog.Topic]):
         return await self._call(lambda topic: topic.offset_for_time(timestamp, partition=partition))
 
     async def describe(self) -> dict[int, pylog.PartitionInfo]:
-        return await self._call(pylog.Topic.describe)
+        return await self._call(lambda topic: topic.describe())
 
     async def configure(self, **config: Any) -> None:
         await self._call(lambda topic: topic.configure(**config))
@@ -129,13 +129,13 @@ class Topic(Proxy[pylog.Topic]):
         await self._call(lambda topic: topic.grow(partitions))
 
     async def sync(self) -> None:
-        await self._call(pylog.Topic.sync)
+        await self._call(lambda topic: topic.sync())
 
     async def trim(self, before: Place) -> pylog.Removed:
         return await self._call(lambda topic: topic.trim(before))
 
     async def maintain(self) -> pylog.Removed:
-        return await self._call(pylog.Topic.maintain)
+        return await self._call(lambda topic: topic.maintain())
 
 
 def name_of(topic: str | Topic) -> str:

@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Self
 
 import pylog
+from pylog._api.inputs import Data, Headers
 from pylog._clients.assignment import Upto
 from pylog._errors import Closed
 from pylog._times import Timestamp
-from pylog._topics.inputs import Data, Headers
 from pylog.aio._base import Proxy
 from pylog.aio._consumer import Consumer
 from pylog.aio._topic import Topic, name_of

@@ -10,7 +10,7 @@ from datetime import timedelta
 import pytest
 
 import pylog
-from pylog._clients import producer as producer_module
+from pylog._api import producer as producer_module
 from tests.support.clients import NEVER_MS, values
 from tests.support.processes import wait_until
 from tools.faults import file_calls
@@ -212,7 +212,7 @@ def test_a_failure_that_is_not_the_stores_keeps_the_records(store, topic, monkey
 
     producer = store.producer(linger_ms=0)
     with monkeypatch.context() as patch:
-        patch.setattr(producer_module._native, "write", exhausted)
+        patch.setattr(pylog._native, "write", exhausted)
         producer.send("events", b"kept")
         wait_until(lambda: "a producer failed" in caplog.text)
     with pytest.raises(MemoryError):

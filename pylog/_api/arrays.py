@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from pylog._api.batch import Batch
 from pylog._native import decode_headers
 from pylog._native.columns import gather
-from pylog._topics.batch import Batch
 
 ARROW_KINDS = ("binary", "string")
 

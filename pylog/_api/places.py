@@ -8,8 +8,6 @@ from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from pylog._errors import OffsetOutOfRange
-from pylog._storage.partition import Partition
-from pylog._storage.view import Selection, View
 from pylog._times import INT64_MAX, as_integer, is_moment, to_milliseconds
 
 Place: TypeAlias = (
@@ -101,28 +99,10 @@ def _parse_offsets(
     return offsets
 
 
-def out_of_range(partition: Partition, view: View, offset: int) -> OffsetOutOfRange:
-    held = f"offsets {view.start}-{view.end - 1}" if view.start < view.end else "nothing"
-    where = "before the start" if offset < view.start else "past the end"
+def out_of_range(partition: str, start: int, end: int, offset: int) -> OffsetOutOfRange:
+    held = f"offsets {start}-{end - 1}" if start < end else "nothing"
+    where = "before the start" if offset < start else "past the end"
     return OffsetOutOfRange(
-        f"offset {offset} lies {where} of {partition.path}, which holds {held} "
-        f"and continues at {view.end}"
+        f"offset {max(min(offset, INT64_MAX), -INT64_MAX)} lies {where} of {partition}, "
+        f"which holds {held} and continues at {end}"
     )
-
-
-def offset_at(partition: Partition, view: View, spot: Spot) -> int:
-    """A time gives the first record that is no older, or else the end. An offset is not checked."""
-    if isinstance(spot, Moment):
-        selection = Selection(view.start, view.end, spot.milliseconds)
-        record = partition.first_record(view, selection)
-        return view.end if record is None else record.offset
-    if isinstance(spot, str):
-        return view.start if spot == "earliest" else view.end
-    return spot
-
-
-def checked_offset_at(partition: Partition, view: View, spot: Spot) -> int:
-    offset = offset_at(partition, view, spot)
-    if not view.start <= offset <= view.end:
-        raise out_of_range(partition, view, offset)
-    return offset

@@ -1,0 +1,1 @@
+"""The public classes, with all that a local store and a cluster have in common."""
