@@ -9,7 +9,7 @@ SANITIZED := $(C_STANDARD) $(WARNINGS) -O1 -g -pthread -iquote csrc \
 C_BUILD := build/sanitized
 C_OBJECTS := $(patsubst %.c,$(C_BUILD)/%.o,$(wildcard csrc/*.c tests/c/*.c))
 
-.PHONY: build demo test test-c test-install lint format bench soak clean
+.PHONY: build demo test test-c test-install lint format bench soak kafka kafka-stop clean
 
 build: $(VENV)/built
 
@@ -37,6 +37,12 @@ bench: build $(VENV)/dev
 
 soak: build $(VENV)/dev
 	$(BIN)/python -m tools.soak
+
+kafka:
+	@$(PYTHON) -m tools.kafka start --nodes 3
+
+kafka-stop:
+	@$(PYTHON) -m tools.kafka stop
 
 lint: build $(VENV)/dev
 	$(BIN)/ruff check

@@ -11,6 +11,8 @@ from tests.support.processes import Children
 from tools import kafka
 from tools.faults import file_calls
 
+pytest_plugins = ["tests.support.clusters"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -11,7 +11,8 @@ import contextlib
 import socket
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -26,7 +27,8 @@ class Cluster:
     """Nodes that keep their files under `directory`, which outlives them.
 
     `settings` are broker settings by Kafka's names, and override the defaults here. Every node
-    votes, so a majority must run. Turn `quick_start` off when timing the brokers.
+    votes, so a majority must run. Each of `protocols`, such as "SASL_SSL", gets a listener of that
+    name beside the plain one, at `url_for(protocol)`. Turn `quick_start` off to time the brokers.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Cluster:
         nodes: int = 1,
         *,
         settings: Mapping[str, object] | None = None,
+        protocols: Sequence[str] = (),
         heap_mb: int = 384,
         quick_start: bool = True,
     ) -> None:
@@ -43,7 +46,11 @@ class Cluster:
         self.directory = Path(directory).absolute()
         self._settings = {**_defaults(nodes), **(settings or {})}
         self._configured = False
-        ports = _free_ports(2 * nodes)
+        ports = _free_ports((2 + len(protocols)) * nodes)
+        self._secured = {
+            protocol: [f"{HOST}:{port}" for port in ports[i * nodes : (i + 1) * nodes]]
+            for i, protocol in enumerate(protocols, 2)
+        }
         self._controllers = {i + 1: f"{HOST}:{ports[nodes + i]}" for i in range(nodes)}
         command = server_command(heap_mb, quick_start)
         self.nodes = [
@@ -59,6 +66,14 @@ class Cluster:
     def url(self) -> str:
         """The location to give to `pylog.open`."""
         return f"kafka://{self.bootstrap_servers}"
+
+    def url_for(self, protocol: str) -> str:
+        """The location of the listeners that speak one of `protocols`."""
+        return f"kafka://{','.join(self._secured[protocol])}"
+
+    def node(self, node_id: int) -> Node:
+        """The node that clients know by this id."""
+        return self.nodes[node_id - 1]
 
     def start(self, *nodes: Node) -> None:
         """Start these nodes, or all, on their directories, and wait until they serve clients."""
@@ -107,14 +122,21 @@ class Cluster:
         identity = uuid.uuid5(uuid.NAMESPACE_URL, self.directory.as_uri())
         cluster_id = base64.urlsafe_b64encode(b"k" + identity.bytes[1:]).decode().rstrip("=")
         voters = ",".join(f"{i}@{address}" for i, address in self._controllers.items())
-        for node in self.nodes:
-            clients = f"PLAINTEXT://{node.address}"
+        protocols = [f"{each}:{each}" for each in ("PLAINTEXT", *self._secured)]
+
+        def configure(node: Node) -> None:
+            secured = (f",{name}://{at[node.id - 1]}" for name, at in self._secured.items())
+            clients = f"PLAINTEXT://{node.address}{''.join(secured)}"
             network = {
                 "controller.quorum.voters": voters,
                 "listeners": f"{clients},CONTROLLER://{self._controllers[node.id]}",
                 "advertised.listeners": clients,
+                "listener.security.protocol.map": ",".join([*protocols, "CONTROLLER:PLAINTEXT"]),
             }
             node.configure({**self._settings, **network}, cluster_id)
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(configure, self.nodes))
         self._configured = True
 
 
@@ -123,7 +145,8 @@ def _defaults(nodes: int) -> dict[str, object]:
     return {
         "process.roles": "broker,controller",
         "controller.listener.names": "CONTROLLER",
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+        "default.replication.factor": copies,
+        "min.insync.replicas": copies // 2 + 1,
         "offsets.topic.replication.factor": copies,
         "transaction.state.log.replication.factor": copies,
         "transaction.state.log.min.isr": copies // 2 + 1,
@@ -131,6 +154,8 @@ def _defaults(nodes: int) -> dict[str, object]:
         "offsets.topic.num.partitions": 3,
         "transaction.state.log.num.partitions": 3,
         "group.initial.rebalance.delay.ms": 0,
+        "group.min.session.timeout.ms": 1000,
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
         "log.cleaner.dedupe.buffer.size": 8 << 20,
         # Handing partitions over needs a quorum, for which the last node to stop would wait in
         # vain. Logs are closed cleanly all the same.
