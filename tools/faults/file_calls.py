@@ -3,8 +3,9 @@
 import itertools
 import os
 import signal
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
 from pylog._native._engine import ffi, lib
 
@@ -22,21 +23,26 @@ ALL = ("open", "read", "size", "map", *CHANGING)
 _BY_PATH = ("open", "rename", "remove", "make_directory", "remove_directory")
 
 # A background thread may still be inside a callback after it has been taken out of the table.
-_retired_callbacks = []
+_retired_callbacks: list[object] = []
 
 
 class Call(NamedTuple):
     name: str
     path: str
     """Absolute. For a rename, the source."""
-    arguments: tuple
+    arguments: tuple[Any, ...]
 
 
 class ShortWrite(NamedTuple):
     size_bytes: int
 
 
-def _describe(name, arguments):
+Verdict = int | ShortWrite | None
+"""None lets a call go, and an errno fails it."""
+Decide = Callable[[Call], Verdict]
+
+
+def _describe(name: str, arguments: tuple[Any, ...]) -> Call:
     path = os.readlink(f"/proc/self/fd/{arguments[0]}")
     if name in _BY_PATH:
         path = os.path.normpath(os.path.join(path, os.fsdecode(ffi.string(arguments[1]))))
@@ -44,7 +50,7 @@ def _describe(name, arguments):
 
 
 @contextmanager
-def replaced(name, function):
+def replaced(name: str, function: Callable[..., object]) -> Iterator[None]:
     """Put `function(original, *arguments)` in the table."""
     original = getattr(lib.pl_io, name)
     callback = ffi.callback(ffi.typeof(original), lambda *given: function(original, *given))
@@ -57,14 +63,14 @@ def replaced(name, function):
 
 
 @contextmanager
-def intercepted(decide, names=ALL):
-    """Ask `decide(call)` before each call: None lets it go, an errno fails it, or a ShortWrite."""
+def intercepted(decide: Decide, names: Sequence[str] = ALL) -> Iterator[None]:
+    """Ask `decide` before each call."""
     if not names:
         yield
         return
     name = names[0]
 
-    def run(original, *arguments):
+    def run(original: Callable[..., object], *arguments: Any) -> object:
         verdict = decide(_describe(name, arguments))
         if isinstance(verdict, ShortWrite):
             fd, data, size_bytes, position = arguments
@@ -79,23 +85,25 @@ def intercepted(decide, names=ALL):
 
 
 @contextmanager
-def recorded(names=ALL):
-    calls = []
+def recorded(names: Sequence[str] = ALL) -> Iterator[list[Call]]:
+    calls: list[Call] = []
     with intercepted(calls.append, names):
         yield calls
 
 
-def at_call(number, fault, *, lasting=False, names=CHANGING):
+def at_call(
+    number: int, fault: Decide, *, lasting: bool = False, names: Sequence[str] = CHANGING
+) -> AbstractContextManager[None]:
     counter = itertools.count()
 
-    def decide(call):
+    def decide(call: Call) -> Verdict:
         reached = next(counter)
         return fault(call) if reached == number or (lasting and reached > number) else None
 
     return intercepted(decide, names)
 
 
-def die_midway(call):
+def die_midway(call: Call) -> None:
     if call.name == "write":
         fd, data, size_bytes, position = call.arguments
         os.pwrite(fd, ffi.buffer(data, size_bytes // 2), position)
