@@ -4,12 +4,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 from pylog._api.batch import Batch
+from pylog._api.consumer import Consumer
+from pylog._api.group import Group
 from pylog._api.producer import Producer
 from pylog._api.scan import Scan
 from pylog._api.store import Store
 from pylog._api.topic import Topic
-from pylog._clients.consumer import Consumer
-from pylog._clients.transaction import Transaction
+from pylog._api.transaction import Transaction
 from pylog._errors import (
     Closed,
     CorruptLog,
@@ -25,7 +26,6 @@ from pylog._errors import (
     Unavailable,
     Unsupported,
 )
-from pylog._groups.group import Group
 from pylog._inspect.report import Report
 from pylog._inspect.salvage import salvage
 from pylog._inspect.verify import verify

@@ -8,17 +8,18 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
+from pylog._api.consumer import Consumer
 from pylog._api.producer import ProducerOptions
 from pylog._api.store import Store
+from pylog._api.subscription import Options
 from pylog._api.topic import Topic
-from pylog._clients.consumer import Consumer
+from pylog._clients.assignment import LocalAssignment
 from pylog._clients.context import Context
+from pylog._clients.fetcher import LocalFetcher
 from pylog._clients.producer import LocalProducer
-from pylog._clients.subscription import (
-    Options,
-)
-from pylog._clients.transaction import Transaction
-from pylog._groups.group import Group, OffsetExpiry, list_groups
+from pylog._clients.subscription import LocalSubscription
+from pylog._clients.transaction import LocalTransaction
+from pylog._groups.group import LocalGroup, OffsetExpiry, list_groups
 from pylog._maintenance.keeper import Keeper
 from pylog._settings import (
     check_topic_name,
@@ -73,10 +74,15 @@ class LocalStore(Store):
         return LocalProducer(self._context, self, options)
 
     def _consumer(self, topics: str | Topic | Iterable[str | Topic], options: Options) -> Consumer:
-        return Consumer(self._context, self, topics, options)
+        subscription = LocalSubscription(self._context, topics, options)
+        assignment = LocalAssignment(self._context, subscription, options)
+        fetcher = LocalFetcher(self._storage.directory)
+        consumer = Consumer(self, subscription, assignment, fetcher, options)
+        self._context.clients.add(consumer)
+        return consumer
 
-    def _transaction(self, id: str | None, sequence: int | None) -> Transaction:
-        return Transaction(self._context, self, id, sequence)
+    def _transaction(self, id: str | None, sequence: int | None) -> LocalTransaction:
+        return LocalTransaction(self._context, self, id, sequence)
 
     def _last_sequence(self, id: str) -> int | None:
         return self._context.sequences.last(id)
@@ -84,9 +90,9 @@ class LocalStore(Store):
     def groups(self) -> list[str]:
         return list_groups(self._storage, self._context.commits)
 
-    def _group(self, name: str) -> Group:
+    def _group(self, name: str) -> LocalGroup:
         self._storage.directory.check_open()
-        return Group(self._storage, self._context.commits, name, self)
+        return LocalGroup(self._storage, self._context.commits, name, self)
 
     def brokers(self) -> list[Broker]:
         self._storage.directory.check_open()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+TopicPartition: TypeAlias = tuple[str, int]
+
 Offsets: TypeAlias = dict[tuple[str, int], int]
 """An offset for each (topic, partition)."""
 

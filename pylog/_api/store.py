@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any, ClassVar
 
+from pylog._api.consumer import Consumer
+from pylog._api.group import Group
 from pylog._api.places import Place
 from pylog._api.producer import Acks, Partitioner, Producer, ProducerOptions, Serializer
-from pylog._api.topic import Topic, refuse_internal
-from pylog._clients.consumer import Consumer
-from pylog._clients.subscription import (
+from pylog._api.subscription import (
     Assignor,
     Deserializer,
     OnAssign,
@@ -21,10 +21,10 @@ from pylog._clients.subscription import (
     Options,
     Reset,
 )
-from pylog._clients.transaction import Transaction
+from pylog._api.topic import Topic, refuse_internal
+from pylog._api.transaction import Transaction
 from pylog._closing import Closing
 from pylog._errors import TopicExists
-from pylog._groups.group import Group
 from pylog._settings import (
     MIB,
     MOST_PARTITIONS,

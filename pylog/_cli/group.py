@@ -153,10 +153,7 @@ def seek(
             raise ValueError(f"group {name!r} reads {', '.join(topics)}: name one with --topic")
         spelling.check_unambiguous(place, store.topic(topics[0]).partitions)
         before = group.offsets()
-        after = {
-            (log.name, index): bookmark.offset
-            for (log, index), bookmark in group._resolve(place, topic).items()
-        }
+        after = group._resolve(place, topic)
         if execute:
             group.seek(after)
         moves = [(*where, before.get(where), offset) for where, offset in after.items()]

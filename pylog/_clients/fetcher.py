@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-from pylog._clients.follower import Follower
+from pylog._api.fetcher import Fetched, Fetcher
+from pylog._clients.follower import LocalFollower
 from pylog._errors import Error
-from pylog._native import Record
 from pylog._native.directory import Directory
 from pylog._native.partitions import Watch
-
-Fetched = list[tuple[Follower, list[Record]]]
 
 # Nobody wakes the reader of a read-only store, or of a partition that cannot be recovered.
 _NAP = 0.02
 _NAP_PER_PARTITION = 0.0005
 
 
-class Fetcher:
-    def __init__(self, directory: Directory, followers: list[Follower], turn: int) -> None:
-        self.followers = followers
-        self.turn = turn % max(len(followers), 1)
+class LocalFetcher(Fetcher[LocalFollower]):
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
         self._readonly = directory.readonly
-        self._watch = Watch(directory, [follower.partition.handle for follower in followers])
         self._alarm = Watch(directory, [])
+        self.turn = 0
+        self.follow([])
+
+    def follow(self, followers: list[LocalFollower]) -> None:
+        self._watch = Watch(self._directory, [each.partition.handle for each in followers])
+        self.followers = followers
+        self.turn %= max(len(followers), 1)
         self._in_vain = False
         self._woken = -1
         """The follower whose partition ended the last wait."""
         self.look_again()
 
     def fetch(self, limit: int, *, one_partition: bool) -> Fetched:
-        """Visit each partition once at most. A failure waits until what came before it is out."""
         fetched: Fetched = []
         count, first, passed = len(self.followers), self.turn, 0
         woken, self._woken, self._in_vain = self._woken, -1, False
@@ -57,12 +59,7 @@ class Fetcher:
                 follower.position = follower.reached
         return fetched
 
-    def has_finished_followers(self) -> bool:
-        """Records past their stop would keep waking the wait."""
-        return any(follower.is_finished for follower in self.followers)
-
     def look_again(self) -> None:
-        """After followers were moved."""
         if not self._readonly:
             self._watch.offsets[0 : len(self.followers)] = [each.reached for each in self.followers]
 
@@ -71,4 +68,6 @@ class Fetcher:
             nap = _NAP + _NAP_PER_PARTITION * len(self.followers)
             self._alarm.wait(0, guards, min(timeout, nap))
         else:
-            self._woken = self._watch.wait(self.turn, guards, timeout)
+            watch = self._watch  # Another thread may close the consumer meanwhile.
+            woken = watch.wait(self.turn, guards, timeout)
+            self._woken = woken if watch is self._watch else -1

@@ -1,57 +1,43 @@
-"""Follow one partition from a position, keeping open no more than the segment being read."""
+"""Follow one local partition, keeping open no more than the segment being read."""
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 
-from pylog._api.places import Moment
+from pylog._api.follower import Follower
+from pylog._api.places import Moment, Spot
 from pylog._errors import CorruptLog, OffsetOutOfRange
-from pylog._native import Cursor, Record, now_ms
+from pylog._groups.group import bookmark_at
+from pylog._native import Cursor, Record
+from pylog._native.partitions import pack_guards
 from pylog._storage import sources
 from pylog._storage.commits import Bookmark
 from pylog._storage.log import TopicLog
 from pylog._storage.reader import raise_damage
 from pylog._storage.view import Piece, Selection, View
-from pylog._times import INT64_MAX
 from pylog._topics import seeking
 
-_log = logging.getLogger("pylog")
 
-UNPLACED = -1
-
-
-class Follower:
-    """`position` is the next offset that the user has not been given. `reached` runs ahead of it
-    from a read until its records are handed over, or taken back by rewind()."""
-
+class LocalFollower(Follower):
     def __init__(self, log: TopicLog, index: int, stop: int | Moment, *, skips_loss: bool) -> None:
-        self.log = log
         self.partition = log.partition(index)
-        self.place = log.name, index
-        self.paused = False
-        self.committed = Bookmark(UNPLACED)
-        """Where it would start again: the last commit, or else where it began."""
-        self.is_start_unsaved = False
-        """Whether `committed` is an offset that was asked for, and that the group lacks."""
-        self.lowest = UNPLACED
-        """Where this ownership began, or has sought back to."""
-        self._stop_time = stop if isinstance(stop, Moment) else None
-        self.stop = INT64_MAX if isinstance(stop, Moment) else stop
-        self._skips_loss = skips_loss
         self._may_keep_open = True
-        self.move_to(self.committed)
+        super().__init__((log.name, index), self.partition.path, stop, skips_loss=skips_loss)
 
-    def move_to(self, bookmark: Bookmark, *, from_scratch: bool = False) -> None:
-        """One that starts from scratch holds no values, so no dropped tombstone concerns it."""
-        self.position, self._tombstone_offset = bookmark
-        self.lowest = min(self.lowest, self.position)
-        self._scratch_offset = self.position if from_scratch else 0
-        self.rewind()
+    def bookmark_at(self, spot: Spot) -> Bookmark:
+        return bookmark_at(self.partition, spot)
 
-    def rewind(self) -> None:
-        self.reached = self.position
-        self._forget()
+    def _bounds(self) -> tuple[int, int]:
+        view = self.partition.view()
+        return view.start, view.end
+
+    def _offset_at(self, moment: Moment) -> int:
+        partition = self.partition
+        return partition.consistently(lambda view: seeking.offset_at(partition, view, moment))
+
+    def guards(self) -> bytes:
+        word = self.partition.handle.layout_version
+        return b"" if word is None else pack_guards([word.guard()])
 
     def _forget(self) -> None:
         self._cursor: Cursor | None = None
@@ -59,32 +45,6 @@ class Follower:
         self._view: View | None = None
         self._piece: Piece | None = None
         self._tail: Cursor | None = None
-
-    def bookmark(self, offset: int) -> Bookmark:
-        return Bookmark(offset, self._tombstone_offset if self._tombstone_offset > offset else 0)
-
-    @property
-    def has_uncommitted(self) -> bool:
-        if self.position != self.committed.offset:
-            return self.position != UNPLACED
-        return self.is_start_unsaved and self.position <= self.partition.view().end
-
-    @property
-    def is_finished(self) -> bool:
-        """Not while it lies beyond the log, which a read must report."""
-        if self.position <= self.stop:
-            return self.position == self.stop
-        return self.position <= self.partition.view().end
-
-    def check_stop_time(self) -> None:
-        """A stop at a time becomes one at an offset once that time has come."""
-        moment, partition = self._stop_time, self.partition
-        if moment is not None and now_ms() >= moment.milliseconds:
-            self.stop = partition.consistently(
-                lambda view: seeking.offset_at(partition, view, moment)
-            )
-            self._stop_time = None
-            self._forget()
 
     def release_if_stale(self) -> None:
         """Let go of a segment that may have been deleted or replaced."""
@@ -180,13 +140,7 @@ class Follower:
 
     def _check_position(self, view: View) -> None:
         path, dropped_below = self.partition.path, view.extent.tombstone_offset
-        if self.reached == UNPLACED:
-            raise OffsetOutOfRange(f"{path} has no position, and auto_offset_reset is 'none'")
-        if self.reached > view.end:
-            raise seeking.out_of_range(self.partition, view, self.reached)
-        if self.reached < view.start:
-            self._lose(f"offsets {self.reached}-{view.start - 1} of {path} were removed unread")
-            self.reached = view.start
+        self._check_within(view.start, view.end)
         if dropped_below > max(self.reached, self._tombstone_offset):
             if self.reached != self._scratch_offset:
                 self._lose(
@@ -194,8 +148,3 @@ class Follower:
                     f"{self.reached} has not seen, so it may hold deleted keys"
                 )
             self._tombstone_offset = dropped_below
-
-    def _lose(self, what: str) -> None:
-        if not self._skips_loss:
-            raise OffsetOutOfRange(f"{what}; seek, or pass on_data_loss='skip'")
-        _log.warning("%s; going on", what)

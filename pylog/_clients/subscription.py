@@ -1,125 +1,35 @@
-"""A consumer's arguments, checked, and where they make each partition start and stop."""
+"""The local topics that a consumer reads."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any, Literal
+from collections.abc import Iterable
 
-from pylog._api import places
-from pylog._api.places import Moment, Place
+from pylog._api.places import Moment
+from pylog._api.subscription import Options, Subscription, list_topics
 from pylog._api.topic import Topic
 from pylog._clients.context import Context
-from pylog._clients.follower import Follower
-from pylog._groups.assignors import ASSIGNORS, TopicPartition
-from pylog._groups.group import bookmark_at
-from pylog._settings import check_callable, check_choice, check_flag, check_label, check_number
+from pylog._clients.follower import LocalFollower
 from pylog._storage.commits import Bookmark
 from pylog._storage.snapshot import take_views
-from pylog._times import INT64_MAX
-
-OnAssign = Callable[[list[TopicPartition]], Mapping[TopicPartition, int] | None]
-OnRevoke = Callable[[list[TopicPartition]], object]
-Deserializer = Callable[[bytes], Any]
-Reset = Literal["earliest", "latest", "none"]
-OnDataLoss = Literal["raise", "skip"]
-Assignor = Literal["range", "round_robin", "sticky"]
+from pylog._values import TopicPartition
 
 
-@dataclass
-class Options:
-    """As `Store.consumer` takes them."""
-
-    group: str | None = None
-    start: Place | None = None
-    stop: Place | None = None
-    auto_offset_reset: Reset = "earliest"
-    auto_commit: bool = False
-    on_data_loss: OnDataLoss = "raise"
-    on_assign: OnAssign | None = None
-    on_revoke: OnRevoke | None = None
-    assignor: Assignor = "sticky"
-    max_poll_interval_ms: int | timedelta = 300_000
-    key_deserializer: Deserializer | None = None
-    value_deserializer: Deserializer | None = None
-
-    def __post_init__(self) -> None:
-        if self.group is not None:
-            check_label("group", self.group)
-        if check_flag("auto_commit", self.auto_commit) and self.group is None:
-            raise ValueError("auto_commit needs a group")
-        check_choice("auto_offset_reset", self.auto_offset_reset, ("earliest", "latest", "none"))
-        check_choice("on_data_loss", self.on_data_loss, ("raise", "skip"))
-        check_choice("assignor", self.assignor, tuple(ASSIGNORS))
-        self.poll_interval_ms = check_number("max_poll_interval_ms", self.max_poll_interval_ms, 1)
-        for name in ("on_assign", "on_revoke", "key_deserializer", "value_deserializer"):
-            check_callable(name, getattr(self, name))
-        for name in ("on_assign", "on_revoke"):
-            if inspect.iscoroutinefunction(getattr(self, name)):
-                raise TypeError(f"{name} is a coroutine function, which only pylog.aio can run")
-
-
-class Subscription:
+class LocalSubscription(Subscription[LocalFollower]):
     def __init__(
         self, context: Context, topics: str | Topic | Iterable[str | Topic], options: Options
     ) -> None:
-        if isinstance(topics, bytes) or not isinstance(topics, str | Topic | Iterable):
-            raise TypeError(f"topics must be a name or several, not {type(topics).__name__}")
-        given = [topics] if isinstance(topics, str | Topic) else list(topics)
-        if not given:
-            raise ValueError("a consumer needs at least one topic")
-        self.logs = {log.name: log for log in map(context.log, given)}
-        self._options = options
-        counts = self.counts()
-        self._starts = places.parse_place(options.start, "start", counts)
-        self._stops = places.parse_place(options.stop, "stop", counts)
-        # "latest" means now, not whenever a partition happens to be assigned.
-        self._ends: dict[TopicPartition, Bookmark] = {}
-        if "latest" in (self._starts.everywhere, self._stops.everywhere, options.auto_offset_reset):
-            partitions = [part for log in self.logs.values() for part in log.partitions()]
-            for part, view in zip(partitions, take_views(partitions), strict=True):
-                self._ends[part.topic, part.index] = Bookmark(view.end)
+        self.logs = {log.name: log for log in map(context.log, list_topics(topics))}
+        super().__init__(options)
 
     def counts(self) -> dict[str, int]:
-        """Raises if a topic has been deleted."""
         return {name: log.entry().partitions for name, log in self.logs.items()}
 
-    def everything(self) -> set[TopicPartition]:
-        return {(name, index) for name, count in self.counts().items() for index in range(count)}
+    def _find_ends(self) -> dict[TopicPartition, Bookmark]:
+        partitions = [part for log in self.logs.values() for part in log.partitions()]
+        views = zip(partitions, take_views(partitions), strict=True)
+        return {(part.topic, part.index): Bookmark(view.end) for part, view in views}
 
-    def _end(self, place: TopicPartition) -> Bookmark:
-        """A partition added since was empty then."""
-        return self._ends.get(place, Bookmark(0))
-
-    def follow(self, place: TopicPartition) -> Follower:
-        """A follower that has its stop, and no position yet."""
-        stop = self._stops.of(*place)
-        if not isinstance(stop, int | Moment):
-            stop = (
-                INT64_MAX if stop is None else 0 if stop == "earliest" else self._end(place).offset
-            )
-        skips_loss = self._options.on_data_loss == "skip"
-        return Follower(self.logs[place[0]], place[1], stop, skips_loss=skips_loss)
-
-    def start(self, follower: Follower, *, is_added: bool) -> bool:
-        """Place a follower that has no commit. True if starting again might land elsewhere.
-
-        All of a partition that was added after the group began is later than "latest".
-        """
-        spot = self._starts.of(*follower.place)
-        if spot is None:
-            if self._options.auto_offset_reset == "none":
-                return False
-            spot = self._options.auto_offset_reset
-        if spot == "latest" and is_added:
-            spot = "earliest"
-        if spot == "latest":
-            follower.move_to(self._end(follower.place), from_scratch=True)
-        elif isinstance(spot, int):
-            follower.move_to(Bookmark(spot))
-            follower.is_start_unsaved = True
-        else:
-            follower.move_to(bookmark_at(follower.partition, spot), from_scratch=True)
-        return spot != "earliest" and not isinstance(spot, int)
+    def _follower(
+        self, place: TopicPartition, stop: int | Moment, *, skips_loss: bool
+    ) -> LocalFollower:
+        return LocalFollower(self.logs[place[0]], place[1], stop, skips_loss=skips_loss)

@@ -1,161 +1,25 @@
-"""Gather appends and groups' offsets in memory, and commit them together or not at all."""
+"""Commit a transaction to a local store, through the journal."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Self
-
-from pylog import _forks, _native
-from pylog._api.inputs import Data, Headers, stage_many
-from pylog._api.topic import Topic
-from pylog._clients.assignment import Claim, Upto, interrupted_once_stored
-from pylog._clients.consumer import Consumer
+from pylog import _native
+from pylog._api.transaction import Transaction
+from pylog._clients.assignment import LocalAssignment, interrupted_once_stored
 from pylog._clients.context import Context
-from pylog._errors import Closed, Error, Fenced, RecordTooLarge
-from pylog._native import Route, Staging
-from pylog._settings import check_label, check_number
-from pylog._times import Timestamp
+from pylog._errors import Fenced
+from pylog._native import Staging
 
 
-class Transaction:
-    """Get one from `Store.transaction`, and use it as a with-block, once.
-
-    It commits, durably, when the block ends without an exception. Until then nothing is written
-    and no lock is held.
-    """
-
+class LocalTransaction(Transaction):
     def __init__(
         self, context: Context, store: object, transaction_id: str | None, sequence: int | None
     ) -> None:
-        if (transaction_id is None) != (sequence is None):
-            raise ValueError("id and sequence go together: give both or neither")
+        limit_bytes = context.storage.catalog().defaults.max_transaction_bytes
+        super().__init__(context, store, transaction_id, sequence, limit_bytes)
         context.storage.check_writable()
         self._context = context
-        self._store = store
-        self._id = None if transaction_id is None else check_label("id", transaction_id)
-        self._sequence = 0 if sequence is None else check_number("sequence", sequence, 0)
-        self._forks = _forks.count
-        self._limit_bytes = context.storage.catalog().defaults.max_transaction_bytes
-        self._size_bytes = 0
-        self._stagings: dict[str, Staging] = {}
-        self._claims: list[tuple[Consumer, Claim]] = []
-        self._entered = self._ended = self._duplicate = False
-        self._doom: Error | None = None
-        self._fenced: list[Consumer] = []
-
-    @property
-    def duplicate(self) -> bool:
-        """Whether its sequence had been seen, so nothing was stored. False until the block ends."""
-        return self._duplicate
-
-    def __enter__(self) -> Self:
-        if self._entered:
-            raise Closed("a transaction can be used only once")
-        self._entered = True
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        try:
-            if exception[0] is None:
-                self._check_open()
-                self._ended = True
-                self._commit()
-        finally:
-            self._ended = True
-            self._stagings, self._claims, self._fenced = {}, [], []
-
-    def _check_open(self) -> None:
-        if self._ended or not self._entered:
-            raise Closed("a transaction can be used only inside its with-block")
-        if _forks.count != self._forks:
-            raise Closed("the transaction belongs to the process that forked this one")
-        if self._doom is not None:
-            raise self._doom
-
-    def _target(self, topic: str | Topic) -> tuple[str, Route]:
-        """All of a topic's records take the route that its first did."""
-        self._check_open()
-        if type(topic) is not str or topic not in self._stagings:
-            topic = self._context.name_of(topic)
-        staging = self._stagings.get(topic)
-        return topic, self._context.route(topic) if staging is None else staging.route
-
-    def _grow(self, size_bytes: int) -> None:
-        """Catching the error does not let the rest commit without what did not fit."""
-        self._size_bytes += size_bytes
-        if self._size_bytes > self._limit_bytes:
-            self._stagings = {}
-            self._doom = RecordTooLarge(
-                f"the transaction is larger than max_transaction_bytes, {self._limit_bytes}"
-            )
-            raise self._doom
-
-    def append(
-        self,
-        topic: str | Topic,
-        value: Data,
-        *,
-        key: Data = None,
-        headers: Headers = None,
-        timestamp: Timestamp | None = None,
-        partition: int | None = None,
-    ) -> None:
-        """As `Topic.append`, but the record has no offset until the commit."""
-        name, route = self._target(topic)
-        staging = self._stagings.get(name) or self._stagings.setdefault(name, Staging(route))
-        before = staging.size_bytes
-        if (after := staging.add(value, key, headers, timestamp, partition)) is None:
-            raise Closed("the transaction has ended")
-        self._grow(after - before)
-
-    def append_many(
-        self,
-        topic: str | Topic,
-        values: Iterable[Data],
-        *,
-        keys: Iterable[Data] | None = None,
-        headers: Iterable[Headers] | None = None,
-        timestamps: Iterable[Timestamp | None] | None = None,
-        partition: int | None = None,
-    ) -> None:
-        """As `Topic.append_many`. Bad input adds nothing of the call."""
-        name, route = self._target(topic)
-        added, room_bytes = Staging(route), self._limit_bytes - self._size_bytes
-        stage_many(added, values, keys, headers, timestamps, partition, room_bytes)
-        self._check_open()
-        self._grow(added.size_bytes)
-        if (staging := self._stagings.setdefault(name, added)) is not added:
-            staging.absorb(added)
-
-    def commit_offsets(self, consumer: Consumer, upto: Upto = None) -> None:
-        """Make what `consumer.commit(upto)` would commit now a part of this transaction.
-
-        If the consumer has lost a partition, the end of the block raises Fenced, and all the
-        transaction's consumers go back to their last commits.
-        """
-        self._check_open()
-        if not isinstance(consumer, Consumer):
-            raise TypeError(f"expected a Consumer, not {type(consumer).__name__}")
-        if consumer._context is not self._context:
-            raise ValueError("the consumer belongs to another store")
-        if consumer._options.auto_commit:
-            raise ValueError(
-                "a consumer with auto_commit would also commit outside the transaction"
-            )
-        try:
-            self._claims.append((consumer, consumer._claim(upto, in_transaction=True)))
-        except Fenced:  # Raising now would hide the consumers yet to come, which must go back too.
-            self._fenced.append(consumer)
-
-    def _fence_all(self) -> Fenced:
-        """Whichever consumer is to blame, the work of all is lost."""
-        consumers = self._fenced + [consumer for consumer, _ in self._claims]
-        errors = [consumer._assignment.fence() for consumer in consumers]
-        return errors[0]
 
     def _commit(self) -> None:
-        if self._fenced:
-            raise self._fence_all()
         if self._id is None:
             self._write([])
             return
@@ -171,23 +35,15 @@ class Transaction:
         if self._claims:
             stagings.append(offsets := self._context.commits.table.new_staging())
             for consumer, claim in self._claims:
+                assert isinstance(consumer._assignment, LocalAssignment)
                 consumer._assignment.stage(claim, offsets)
         guards = b"".join([claim.guards for _, claim in self._claims])
         try:
             _native.write(tuple(stagings), True, True, guards)
             self._note_committed()
         except Fenced:
-            if any(consumer._closed for consumer, _ in self._claims):
-                raise Closed(
-                    "a consumer was closed before the transaction that commits its offsets ended, "
-                    "so nothing was stored"
-                ) from None
-            raise self._fence_all() from None
+            raise self._refusal() from None
         except BaseException as error:
             if self._claims and interrupted_once_stored(error, offsets):
                 self._note_committed()
             raise
-
-    def _note_committed(self) -> None:
-        for consumer, claim in self._claims:
-            consumer._assignment.note_committed(claim)

@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import cycle
 from typing import TypeAlias
 
-TopicPartition: TypeAlias = tuple[str, int]
+from pylog._values import TopicPartition
+
 Subscriptions: TypeAlias = Mapping[str, Collection[str]]
 Previous: TypeAlias = Mapping[str, Collection[TopicPartition]]
 Assignment: TypeAlias = dict[str, set[TopicPartition]]

@@ -1,17 +1,16 @@
-"""A consumer group from the outside: its members, its progress, and changing that."""
+"""A local store's groups from the outside, and the expiry of their offsets."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from pylog import _native
-from pylog._api import places
+from pylog._api.group import Group
 from pylog._api.places import Place, Spot
 from pylog._errors import Unavailable
 from pylog._groups.roster import RosterFile, known_groups
 from pylog._native import now_ms
-from pylog._settings import check_topic_name
 from pylog._storage.commits import Bookmark, Commits
 from pylog._storage.log import TopicLog
 from pylog._storage.partition import Partition
@@ -21,24 +20,14 @@ from pylog._topics import seeking
 from pylog._values import Member, Offsets
 
 
-class Group:
-    """Get one from `Store.group`. A group that does not exist is one with nothing in it."""
-
+class LocalGroup(Group):
     def __init__(self, storage: Storage, commits: Commits, name: str, store: object) -> None:
+        super().__init__(name, store)
         self._storage = storage
         self._commits = commits
         self._file = RosterFile(storage.directory, name)
-        self._store = store
-
-    @property
-    def name(self) -> str:
-        return self._file.group
-
-    def __repr__(self) -> str:
-        return f"<pylog.Group {self.name!r}>"
 
     def members(self) -> list[Member]:
-        """Those that are alive, oldest first."""
         return [
             Member(
                 f"{seat.owner:x}",
@@ -51,7 +40,6 @@ class Group:
         ]
 
     def offsets(self) -> Offsets:
-        """The next offset to read in each partition that has a commit."""
         commits = sorted(self._commits.current().items())
         return {
             (key.topic, key.partition): commit.bookmark.offset
@@ -60,19 +48,17 @@ class Group:
         }
 
     def lag(self) -> Offsets:
-        """How many offsets each partition of the group's topics has left, committed to or not."""
         offsets, lag = self.offsets(), {}
-        for log in self._logs(offsets):
+        for log in map(self._storage.log, self._topics(offsets)):
             for partition in log.partitions():
                 view, place = partition.view(), (log.name, partition.index)
                 lag[place] = max(view.end - max(offsets.get(place, 0), view.start), 0)
         return lag
 
-    def _logs(self, offsets: Offsets) -> list[TopicLog]:
-        """The topics that it subscribes to, has committed to, or is retained for."""
+    def _topics(self, offsets: Offsets) -> list[str]:
         named = {topic for topic, _ in offsets} | set(self._file.read().counts)
         return [
-            self._storage.log(name)
+            name
             for name, entry in sorted(self._storage.catalog().topics.items())
             if name in named or self.name in entry.settings.retain_for
         ]
@@ -82,38 +68,30 @@ class Group:
         self._storage.check_writable()
         directory = self._storage.directory
         with directory.lock(self._file.lock_name):
-            if members := len(self.members()):
-                raise Unavailable(
-                    f"cannot {action} group {self.name!r} while it has members; it has {members}"
-                )
+            self._check_empty(action)
             self._commits.table.settle(directory.timeout)
             yield
 
     def seek(self, to: Place, *, topic: str | None = None) -> None:
-        """Commit a place, in one topic or in all of the group's. Only while it has no member."""
         with self._while_empty("seek"):
             staging = self._commits.table.new_staging()
-            self._commits.stage(staging, self.name, self._resolve(to, topic))
+            self._commits.stage(staging, self.name, self._bookmarks(to, topic))
             _native.write((staging,), True, True)
 
-    def _resolve(self, to: Place, topic: str | None) -> dict[tuple[TopicLog, int], Bookmark]:
-        if to is None:
-            raise TypeError("to must name a place")
-        named = {key[0] for key in to if isinstance(key, tuple)} if isinstance(to, Mapping) else ()
-        names = [topic] if topic is not None else list(named)
-        logs = [self._storage.log(check_topic_name(name)) for name in names]
-        if not (logs := logs or self._logs(self.offsets())):
-            raise ValueError(f"group {self.name!r} has no topic yet: say which with topic=")
-        spots = places.parse_place(to, "to", {log.name: log.entry().partitions for log in logs})
+    def _bookmarks(self, to: Place, topic: str | None) -> dict[tuple[TopicLog, int], Bookmark]:
         return {
-            (log, partition.index): bookmark_at(partition, spot)
-            for log in logs
-            for partition in log.partitions()
-            if (spot := spots.of(log.name, partition.index)) is not None
+            ((log := self._storage.log(name)), index): bookmark_at(log.partition(index), spot)
+            for (name, index), spot in self._spots(to, topic).items()
         }
 
+    def _resolve(self, to: Place, topic: str | None) -> Offsets:
+        bookmarks = self._bookmarks(to, topic).items()
+        return {(log.name, index): bookmark.offset for (log, index), bookmark in bookmarks}
+
+    def _count_partitions(self, topic: str) -> int:
+        return self._storage.log(topic).entry().partitions
+
     def delete(self) -> None:
-        """Forget the group and its offsets. Only while it has no member."""
         with self._while_empty("delete"):
             self._erase()
 
@@ -175,4 +153,4 @@ class OffsetExpiry:
         groups = {key.group for key, _ in commits} | known_groups(self._storage.directory)
         active = {key.group for key, commit in commits if commit.time_ms > now - retention_ms}
         for name in groups - active:
-            Group(self._storage, self._commits, name, None)._expire(now - retention_ms)
+            LocalGroup(self._storage, self._commits, name, None)._expire(now - retention_ms)

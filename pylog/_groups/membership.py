@@ -15,12 +15,12 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from pylog._errors import Fenced, Unsupported
-from pylog._groups.assignors import TopicPartition
 from pylog._groups.roster import MOST_MEMBERS, Roster, RosterFile, Seat
 from pylog._native import now_ms
 from pylog._native.directory import Guard, Words
 from pylog._native.files import Hold
 from pylog._storage.storage import Storage
+from pylog._values import TopicPartition
 
 # A poll does not wait long for a member that was stopped with the lock: it tries again later.
 _LOCK_PATIENCE = 0.05

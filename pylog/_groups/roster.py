@@ -16,10 +16,11 @@ from itertools import repeat
 from typing import Any
 
 from pylog._errors import CorruptLog
-from pylog._groups.assignors import ASSIGNORS, TopicPartition, sticky
+from pylog._groups.assignors import ASSIGNORS, sticky
 from pylog._native import now_ms
 from pylog._native.directory import PAGE_BYTES, Directory, Words
 from pylog._storage.documents import read_document, write_document
+from pylog._values import TopicPartition
 
 MOST_MEMBERS = (PAGE_BYTES // 8 - 1) // 2
 _PREFIX, _MEMBERS, _PAGE = "pylog.group.", ".members", ".page"

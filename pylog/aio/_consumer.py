@@ -18,12 +18,12 @@ from time import monotonic
 from typing import Any, Self
 
 import pylog
+from pylog._api.assignment import Upto
+from pylog._api.consumer import RECORDS_PER_TURN, Partitions
 from pylog._api.places import Place
-from pylog._clients.assignment import Upto
-from pylog._clients.consumer import RECORDS_PER_TURN, Partitions
-from pylog._groups.assignors import TopicPartition
 from pylog._settings import check_number
 from pylog._times import to_seconds
+from pylog._values import TopicPartition
 from pylog.aio._base import ClosingProxy, Workers
 
 Hook = Callable[[list[TopicPartition]], Any]
@@ -44,8 +44,7 @@ def open_consumer(store: pylog.Store, topics: list[str], **options: Any) -> pylo
     """
     consumer = store.consumer(topics, **options)
     try:
-        with consumer._assignment.lock:
-            consumer._attend(announce=False)
+        consumer._start(announce=False)
     except BaseException:
         consumer.close()
         raise

@@ -23,16 +23,16 @@ class Group(Proxy[pylog.Group]):
         return self._name
 
     async def members(self) -> list[pylog.Member]:
-        return await self._call(pylog.Group.members)
+        return await self._call(lambda group: group.members())
 
     async def offsets(self) -> pylog.Offsets:
-        return await self._call(pylog.Group.offsets)
+        return await self._call(lambda group: group.offsets())
 
     async def lag(self) -> pylog.Offsets:
-        return await self._call(pylog.Group.lag)
+        return await self._call(lambda group: group.lag())
 
     async def seek(self, to: Place, *, topic: str | None = None) -> None:
         await self._call(lambda group: group.seek(to, topic=topic))
 
     async def delete(self) -> None:
-        await self._call(pylog.Group.delete)
+        await self._call(lambda group: group.delete())

@@ -12,7 +12,7 @@ import pylog
 from pylog._api.places import Place
 from pylog._api.producer import Acks, Partitioner, Serializer
 from pylog._api.store import ONE_UNLESS_IT_EXISTS
-from pylog._clients.subscription import Assignor, Deserializer, OnDataLoss, Reset
+from pylog._api.subscription import Assignor, Deserializer, OnDataLoss, Reset
 from pylog._settings import MIB
 from pylog.aio._appender import Appender
 from pylog.aio._base import ClosingProxy, Workers

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Self
 
 import pylog
+from pylog._api.assignment import Upto
 from pylog._api.inputs import Data, Headers
-from pylog._clients.assignment import Upto
 from pylog._errors import Closed
 from pylog._times import Timestamp
 from pylog.aio._base import Proxy

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import pylog
-from pylog._clients.fetcher import Fetcher
+from pylog._clients.fetcher import LocalFetcher
 from pylog._storage.reader import Reader
 from tests.support.clients import fill, places, take, values
 from tests.support.processes import wait_until
@@ -155,9 +155,9 @@ def test_a_paused_partition_gives_nothing_until_resumed(store):
 
 @pytest.mark.parametrize("call", ["stop", "close", "resume"])
 def test_another_thread_wakes_a_waiting_poll(store, topic, monkeypatch, call):
-    monkeypatch.setattr("pylog._clients.consumer._DUTY_INTERVAL", 3600)
-    waiting, wait = threading.Event(), Fetcher.wait
-    monkeypatch.setattr(Fetcher, "wait", lambda *given: waiting.set() or wait(*given))
+    monkeypatch.setattr("pylog._api.consumer._DUTY_INTERVAL", 3600)
+    waiting, wait = threading.Event(), LocalFetcher.wait
+    monkeypatch.setattr(LocalFetcher, "wait", lambda *given: waiting.set() or wait(*given))
     topic.append(b"v")
     consumer = store.consumer("events", max_poll_interval_ms=3_600_000)
     consumer.pause()
@@ -296,7 +296,7 @@ def test_a_slow_consumers_heap_does_not_grow_with_its_lag(store):
 @pytest.mark.parametrize("state", ["empty", "drained", "trimmed", "paused", "part finished"])
 @pytest.mark.parametrize("group", [None, "g"])
 def test_an_idle_consumer_sleeps(store, monkeypatch, state, group):
-    monkeypatch.setattr("pylog._clients.consumer._DUTY_INTERVAL", 3600)
+    monkeypatch.setattr("pylog._api.consumer._DUTY_INTERVAL", 3600)
     topic = store.create_topic("events", partitions=2)
     fill(topic, 0 if state == "empty" else 3)
     if state == "trimmed":
@@ -305,8 +305,8 @@ def test_an_idle_consumer_sleeps(store, monkeypatch, state, group):
     if state == "paused":
         consumer.pause()
     wait_until(lambda: not consumer.poll(timeout=0))
-    waits, wait = [], Fetcher.wait
-    monkeypatch.setattr(Fetcher, "wait", lambda *given: waits.append(1) or wait(*given))
+    waits, wait = [], LocalFetcher.wait
+    monkeypatch.setattr(LocalFetcher, "wait", lambda *given: waits.append(1) or wait(*given))
     assert consumer.poll(timeout=0.15) == []
     assert len(waits) <= 2
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import pylog
-from pylog._clients.assignment import Assignment
+from pylog._clients.assignment import LocalAssignment
 from tests.support.clients import fill, places, settle, take
 from tests.support.processes import wait_until
 
@@ -127,7 +127,7 @@ def test_a_stalled_member_is_fenced_and_then_carries_on(store, topic, join):
 
 def test_ownership_is_checked_with_the_write_itself(store, topic, join, monkeypatch):
     fill(topic, 2)
-    stalled, stage = join(max_poll_interval_ms=50), Assignment.stage
+    stalled, stage = join(max_poll_interval_ms=50), LocalAssignment.stage
     take(stalled, 1)
 
     def stall_after_every_check_in_python(*arguments):
@@ -136,7 +136,7 @@ def test_ownership_is_checked_with_the_write_itself(store, topic, join, monkeypa
         with join(auto_commit=True) as rival:
             take(rival, 8)
 
-    monkeypatch.setattr(Assignment, "stage", stall_after_every_check_in_python)
+    monkeypatch.setattr(LocalAssignment, "stage", stall_after_every_check_in_python)
     with pytest.raises(pylog.Fenced):
         stalled.commit()
     assert store.group("g").offsets() == dict.fromkeys(EVERYTHING, 2)

@@ -4,7 +4,7 @@ import pytest
 
 import pylog
 from pylog import _native
-from pylog._clients.fetcher import Fetcher
+from pylog._clients.fetcher import LocalFetcher
 from tests.support.processes import wait_until
 
 BOTH = [("input", 0), ("input", 1)]
@@ -170,11 +170,11 @@ def test_a_member_evicted_within_a_poll_misses_nothing_that_its_heir_let_expire(
                 heir.poll(timeout=0.01)
                 heir.commit()
         topic.trim("latest")
-        return Fetcher.fetch(*arguments, **named)
+        return LocalFetcher.fetch(*arguments, **named)
 
     (topic := store.topic("input")).append_many([b"4", b"5"])
     stalled.seek("earliest")
-    monkeypatch.setattr(Fetcher, "fetch", stall_then_fetch)
+    monkeypatch.setattr(LocalFetcher, "fetch", stall_then_fetch)
     assert stalled.poll(timeout=0) == []
     topic.append(b"6")
     assert [record.value for record in stalled.poll(timeout=60)] == [b"6"]

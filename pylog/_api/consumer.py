@@ -12,27 +12,23 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from threading import get_ident
 from time import monotonic
-from typing import Self
+from typing import Any, Self
 
 from pylog import _forks
 from pylog._api import places
+from pylog._api.assignment import Assignment, Claim, Upto
+from pylog._api.decoding import decode
+from pylog._api.fetcher import Fetched, Fetcher
+from pylog._api.follower import UNPLACED, Follower
 from pylog._api.places import Place
-from pylog._api.topic import Topic
-from pylog._clients.assignment import Assignment, Claim, Upto
-from pylog._clients.context import Context
-from pylog._clients.decoding import decode
-from pylog._clients.fetcher import Fetched, Fetcher
-from pylog._clients.follower import UNPLACED, Follower
-from pylog._clients.subscription import Options, Subscription
+from pylog._api.subscription import Options, Subscription
 from pylog._closing import Closing
 from pylog._errors import Closed, DecodeError, Fenced, OffsetOutOfRange
-from pylog._groups.assignors import TopicPartition
-from pylog._groups.group import bookmark_at
 from pylog._native import Record, guards_hold
 from pylog._native.partitions import pack_guards
 from pylog._settings import check_number
 from pylog._times import as_integer, to_seconds
-from pylog._values import Offsets
+from pylog._values import Offsets, TopicPartition
 
 Partitions = Iterable[TopicPartition | int]
 
@@ -49,18 +45,18 @@ class Consumer(Closing):
 
     def __init__(
         self,
-        context: Context,
         store: object,
-        topics: str | Topic | Iterable[str | Topic],
+        subscription: Subscription[Any],
+        assignment: Assignment[Any],
+        fetcher: Fetcher[Any],
         options: Options,
     ) -> None:
-        self._context = context
         self._store = store
         self._options = options
         self._decodes = bool(options.key_deserializer or options.value_deserializer)
-        self._subscription = Subscription(context, topics, options)
-        self._assignment = Assignment(context, self._subscription, options)
-        self._fetcher = Fetcher(context.storage.directory, [], 0)
+        self._subscription = subscription
+        self._assignment = assignment
+        self._fetcher = fetcher
         self._guards = b""
         self._guarded_memory: object = None
         self._duty_at = -math.inf
@@ -72,14 +68,13 @@ class Consumer(Closing):
         """For iteration: the rest of one partition's turn, last record first."""
         self._ahead_guards, self._ahead_until = b"", 0.0
         _forks.watch(self)
-        context.clients.add(self)
 
     def _after_fork(self) -> None:
         self._duty_at = self._ahead_until = -math.inf
         self._assignment.after_fork()
 
     def __repr__(self) -> str:
-        return f"<pylog.Consumer of {', '.join(self._subscription.logs)}>"
+        return f"<pylog.Consumer of {', '.join(self._subscription.names)}>"
 
     def __iter__(self) -> Self:
         return self
@@ -146,16 +141,14 @@ class Consumer(Closing):
             return
         self._check_open()
         self._started, self._duty_at = True, -math.inf
-        storage = self._context.storage
         guards = [self._assignment.nudges.guard()]
-        guards += filter(None, [storage.catalog_file.guard(storage.catalog())])
         guards += self._assignment.refresh(announce=announce)
         for follower in (followers := self._assignment.followers.values()):
             follower.check_stop_time()
             follower.release_if_stale()
         active = [each for each in followers if not (each.paused or each.is_finished)]
         if active != self._fetcher.followers:
-            self._fetcher = Fetcher(storage.directory, active, self._fetcher.turn)
+            self._fetcher.follow(active)
         self._fetcher.look_again()
         self._guards = pack_guards(guards)
         self._guarded_memory = membership and membership.page
@@ -183,8 +176,8 @@ class Consumer(Closing):
     def _line_up(self) -> None:
         follower, records = self._fetched[0]
         self._ahead, self._ahead_guards = records[::-1], self._guards
-        if len(records) > 1 and (word := follower.partition.handle.layout_version) is not None:
-            self._ahead_guards += pack_guards([word.guard()])
+        if len(records) > 1:
+            self._ahead_guards += follower.guards()
         self._ahead_until = monotonic() + _DUTY_INTERVAL
 
     def _next_ahead(self) -> Record | None:
@@ -274,8 +267,9 @@ class Consumer(Closing):
                 counts = {topic: counts[topic]}
             spots = places.parse_place(to, "to", counts)
             self._choose(spots.offsets)
+            self._assignment.prepare_to_seek()
             moves = {
-                follower: bookmark_at(follower.partition, spot)
+                follower: follower.bookmark_at(spot)
                 for place, follower in self._assignment.followers.items()
                 if place[0] in counts and (spot := spots.of(*place)) is not None
             }
@@ -298,7 +292,7 @@ class Consumer(Closing):
         self._assignment.nudge()
 
     def _choose(self, partitions: Partitions | None) -> list[Follower]:
-        followers, topics = self._assignment.followers, list(self._subscription.logs)
+        followers, topics = self._assignment.followers, self._subscription.names
         chosen = []
         for place in followers if partitions is None else partitions:
             if not isinstance(place, tuple):
@@ -321,13 +315,14 @@ class Consumer(Closing):
         followers = sorted(self._assignment.followers.items())
         return {place: each.position for place, each in followers if each.position != UNPLACED}
 
-    def _start(self) -> None:
+    def _start(self, *, announce: bool = True) -> None:
         """Before the first poll there is no assignment to speak of, so fetch one."""
         self._check_open()
         if not self._started:
             with self._assignment.lock:
                 if not self._started:  # The polling thread may have got there first.
-                    self._attend()
+                    self._assignment.await_group()
+                    self._attend(announce=announce)
 
     def stop(self) -> None:
         """End iteration and polling for good. Safe from a signal handler or another thread."""
@@ -369,5 +364,5 @@ class Consumer(Closing):
         with self._assignment.lock:
             self._closed = True
             self._ahead, self._fetched = [], []
-            self._fetcher = Fetcher(self._context.storage.directory, [], 0)
+            self._fetcher.close()
             self._assignment.close()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pylog._clients.subscription import Options
+from pylog._api.subscription import Options
 from pylog._errors import DecodeError
 from pylog._native import Record
 
