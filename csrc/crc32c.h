@@ -3,6 +3,8 @@
 
 #include "error.h"
 
-/* Uses the processor's instruction where there is one. */
 uint32_t pl_crc32c(uint32_t crc, const void *data, size_t size_bytes);
+
+/* What lesser processors run, so that tests can compare them on any. */
+uint32_t pl_crc32c_without_folding(uint32_t crc, const void *data, size_t size_bytes);
 uint32_t pl_crc32c_portable(uint32_t crc, const void *data, size_t size_bytes);

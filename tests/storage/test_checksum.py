@@ -19,4 +19,6 @@ def test_hardware_agrees_with_portable_at_every_length_and_alignment():
     start, rng = ffi.from_buffer(DATA), random.Random(4)
     for size_bytes in [*range(5000), *rng.sample(range(len(DATA) - 8), 300)]:
         arguments = rng.getrandbits(32), start + rng.randrange(8), size_bytes
-        assert lib.pl_crc32c(*arguments) == lib.pl_crc32c_portable(*arguments), size_bytes
+        expected = lib.pl_crc32c_portable(*arguments)
+        assert lib.pl_crc32c(*arguments) == expected, size_bytes
+        assert lib.pl_crc32c_without_folding(*arguments) == expected, size_bytes
