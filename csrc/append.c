@@ -2,11 +2,13 @@
 
 #include "bytes.h"
 #include "io.h"
+#include "linux.h"
 #include "recovery.h"
 #include "roll.h"
 #include "sync.h"
 
-enum { ZEROS_AHEAD_BYTES = 256 * 1024, LARGEST_WRITE_WITH_ZEROS_BYTES = 32 * 1024 };
+enum { ZEROS_AHEAD_BYTES = 256 << 10, LARGEST_WRITE_WITH_ZEROS_BYTES = 32 << 10 };
+enum { LEAST_RESERVED_BYTES = 256 << 10, MOST_RESERVED_BYTES = 8 << 20, RESERVED_SHARE = 8 };
 
 void pl_write_seal(pl_write *write, int64_t producer_id) {
     if (write->sealed_for != producer_id)
@@ -26,7 +28,7 @@ pl_status pl_write_admit(const pl_write *write, pl_error *error) {
     const char *directory = write->partition->directory;
     if (!pl_guards_hold(write->guards, write->guard_count))
         return pl_fail(error, PL_FENCED, directory, "the consumer has lost its partitions");
-    if (pl_cell_read(&write->partition->page->written).next_offset > INT64_MAX - write->records)
+    if (pl_cell_read_own(&write->partition->page->written).next_offset > INT64_MAX - write->records)
         return pl_fail(error, PL_UNSUPPORTED, directory, "the partition has used up its offsets");
     if (!pl_write_has_room(write))
         return pl_fail(error, PL_FULL, directory, "the partition is full");
@@ -46,7 +48,7 @@ static bool is_old(const pl_summary *segment, const pl_limits *limits, int64_t n
 
 bool pl_write_needs_roll(const pl_write *write, size_t size_bytes, int64_t records,
                          int64_t now_ms) {
-    pl_summary written = pl_cell_read(&write->partition->page->written);
+    pl_summary written = pl_cell_read_own(&write->partition->page->written);
     return written.size_bytes > 0 && (is_old(&written, write->limits, now_ms) ||
                                       overflows(&written, write->limits, size_bytes, records));
 }
@@ -65,6 +67,18 @@ static void write_zeros_ahead(const pl_write *write, const pl_file *log) {
     pl_file_write_zeros(log, end, target, &ignored);
 }
 
+/* Left to itself, ext4 accounts for each block as it is written, which is a quarter of the cost of
+ * a long write. The reserve is a small share of the segment, and is trimmed as zeros are. */
+static void reserve_ahead(const pl_write *write, const pl_file *log) {
+    int64_t end = write->end.size_bytes;
+    int64_t ahead_bytes = pl_min(pl_min(end / RESERVED_SHARE, MOST_RESERVED_BYTES),
+                                 write->limits->segment_bytes - end);
+    if (ahead_bytes < LEAST_RESERVED_BYTES)
+        return;
+    write->partition->page->allocated_bytes = end + ahead_bytes;
+    pl_reserve_blocks(log->fd, end, ahead_bytes);
+}
+
 static pl_status write_run(pl_write *write, const uint8_t *run, size_t size_bytes, bool will_sync,
                            const pl_entries *entries, pl_error *error) {
     pl_partition *partition = write->partition;
@@ -75,9 +89,11 @@ static pl_status write_run(pl_write *write, const uint8_t *run, size_t size_byte
     if (status == PL_OK) {
         pl_active_write_entries(active, partition->store->root, partition->directory, &write->end,
                                 entries);
-        if (will_sync && size_bytes <= LARGEST_WRITE_WITH_ZEROS_BYTES &&
-            write->end.size_bytes > partition->page->allocated_bytes)
+        bool outgrown = write->end.size_bytes > partition->page->allocated_bytes;
+        if (outgrown && will_sync && size_bytes <= LARGEST_WRITE_WITH_ZEROS_BYTES)
             write_zeros_ahead(write, &active->log);
+        else if (outgrown && !write->limits->fsync)
+            reserve_ahead(write, &active->log);
     } else {
         partition->page->needs_repair = 1;
     }
@@ -90,7 +106,7 @@ pl_status pl_write_stage(pl_write *write, size_t from, size_t to, bool will_sync
     pl_summary *end = &write->end;
     pl_entries entries = {0};
     pl_status status = PL_OK;
-    *end = pl_cell_read(&write->partition->page->written);
+    *end = pl_cell_read_own(&write->partition->page->written);
     if (from == 0)
         write->first_offset = end->next_offset;
     pl_batch batch;
@@ -127,7 +143,7 @@ static pl_status append_run(pl_write *write, size_t from, size_t to, int64_t now
 /* Where the batches from `from` on stop fitting the active segment. An empty one takes any batch.
  */
 static size_t end_of_run(const pl_write *write, size_t from, int64_t now_ms) {
-    pl_summary segment = pl_cell_read(&write->partition->page->written);
+    pl_summary segment = pl_cell_read_own(&write->partition->page->written);
     if (is_old(&segment, write->limits, now_ms))
         return from;
     pl_batch batch;
@@ -159,7 +175,7 @@ static pl_status append_locked(pl_write *write, pl_error *error) {
     pl_partition_page *page = write->partition->page;
     PL_TRY(pl_write_admit(write, error));
     int64_t now_ms = pl_io.now_ms();
-    pl_summary written = pl_cell_read(&page->written);
+    pl_summary written = pl_cell_read_own(&page->written);
     if (!is_old(&written, write->limits, now_ms) &&
         !overflows(&written, write->limits, write->size_bytes, write->records))
         return append_run(write, 0, write->size_bytes, now_ms, error);

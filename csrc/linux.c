@@ -60,6 +60,10 @@ void pl_start_writeback(int fd) {
     sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
+void pl_reserve_blocks(int fd, int64_t position, int64_t size_bytes) {
+    fallocate(fd, FALLOC_FL_KEEP_SIZE, position, size_bytes);
+}
+
 int64_t pl_monotonic_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

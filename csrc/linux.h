@@ -29,6 +29,10 @@ void pl_futex_wake(_Atomic uint32_t *word, uint32_t channels);
 /* Ask the kernel to begin writing a file out. A hint: it promises and reports nothing. */
 void pl_start_writeback(int fd);
 
+/* Allocate blocks past a file's end and leave its size alone. A hint likewise. Truncating the file
+ * gives them back. */
+void pl_reserve_blocks(int fd, int64_t position, int64_t size_bytes);
+
 int64_t pl_monotonic_ns(void);
 uint64_t pl_random(void);
 bool pl_cpu_has_crc32c(void);

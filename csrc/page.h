@@ -32,6 +32,7 @@ static inline void pl_cell_publish(pl_cell *cell, const pl_summary *summary) {
     uint64_t words[PL_SUMMARY_WORDS];
     memcpy(words, summary, sizeof words);
     uint64_t version = atomic_load_explicit(&cell->version, memory_order_relaxed) + 1;
+#pragma GCC unroll 16
     for (int i = 0; i < PL_SUMMARY_WORDS; i++)
         atomic_store_explicit(&cell->slots[version & 1][i], words[i], memory_order_release);
     atomic_store_explicit(&cell->version, version, memory_order_release);
@@ -46,6 +47,13 @@ static inline pl_summary pl_cell_read(const pl_cell *cell) {
     } while (cell->version != version);
     pl_summary summary;
     memcpy(&summary, words, sizeof summary);
+    return summary;
+}
+
+/* For the cell's one writer, who has nobody to race with. */
+static inline pl_summary pl_cell_read_own(const pl_cell *cell) {
+    pl_summary summary;
+    memcpy(&summary, (const void *)cell->slots[cell->version & 1], sizeof summary);
     return summary;
 }
 
@@ -84,7 +92,7 @@ typedef struct {
     pl_lock append_lock;
     pl_cell written;
     pl_cell shown;                    /* Readers see the further of this and `synced`. */
-    _Atomic int64_t allocated_bytes;  /* The active file's size, with the zeros written ahead. */
+    _Atomic int64_t allocated_bytes;  /* The active file's size, with what is set aside ahead. */
     _Atomic int64_t journaled_offset; /* Durable through the journal up to here, */
     _Atomic int64_t journaled_bytes;  /* which is this position in the active segment. */
     _Atomic int64_t appended_bytes;   /* In this generation. */
