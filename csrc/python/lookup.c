@@ -110,7 +110,7 @@ static bool start_at_entry(const window *window, size_t number, pl_cursor *curso
     return true;
 }
 
-static PyObject *lookup_get(PyObject *object, PyObject *number) {
+PyObject *py_lookup_get(PyObject *object, PyObject *number) {
     py_lookup *self = (py_lookup *)object;
     int overflow;
     int64_t offset =
@@ -143,11 +143,7 @@ static PyObject *lookup_get(PyObject *object, PyObject *number) {
     return result;
 }
 
-static PyMethodDef methods[] = {
-    {"add", lookup_add, METH_VARARGS, NULL},
-    {"get", lookup_get, METH_O, NULL},
-    {0},
-};
+static PyMethodDef methods[] = {{"add", lookup_add, METH_VARARGS, NULL}, {0}};
 
 PyTypeObject py_lookup_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},

@@ -27,6 +27,20 @@ void py_raise(const pl_error *error);
 /* A "O&" converter from an int to a pointer. */
 int py_address(PyObject *number, void *pointer);
 
+/* arguments.c */
+typedef struct {
+    const char *method;
+    Py_ssize_t required;  /* The first so many. The rest go by keyword only, and default to None. */
+    const char *names[8]; /* Up to a NULL. */
+} py_signature;
+
+#define PY_FAST_METHOD(function)                                                                   \
+    (PyCFunction)(void (*)(void)) function, METH_FASTCALL | METH_KEYWORDS
+
+/* Borrow a field for each name from the arguments of such a method. */
+bool py_sort_arguments(const py_signature *signature, PyObject *const *arguments, Py_ssize_t count,
+                       PyObject *keywords, PyObject **fields);
+
 /* record.c */
 extern PyTypeObject py_record_type;
 PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *record);
@@ -47,6 +61,7 @@ extern PyTypeObject py_cleaner_type;
 
 /* lookup.c */
 extern PyTypeObject py_lookup_type;
+PyObject *py_lookup_get(PyObject *lookup, PyObject *offset);
 
 /* input.c: a record as the caller gave it. */
 typedef struct {
@@ -137,8 +152,8 @@ bool py_route_read(py_route *route, PyObject *const *fields, py_input *input);
 PyObject *py_route_append(py_route *route, PyObject *const *fields);
 bool py_route_is_current(const py_route *route);
 
-/* appender.c */
-extern PyTypeObject py_appender_type;
+/* topic.c, producer.c */
+extern PyTypeObject py_topic_type, py_producer_type;
 
 /* staging.c: encoded records that wait to be written. */
 typedef struct {
@@ -152,12 +167,16 @@ typedef struct {
     PyObject *partitioner;
     py_lane **lanes; /* One for each partition that has records. */
     int64_t size_bytes;
+    int64_t check_at_bytes; /* From this size on, send() tells its producer. */
     int32_t last_partition; /* Of the record added last, */
     int64_t last_row;       /* and how many went to that partition before it. */
     bool sealed;            /* Given to write(), which reads it without the GIL. */
 } py_staging;
 
 extern PyTypeObject py_staging_type;
+
+/* Encode (value, key, headers, timestamp, partition). 1 if added, 0 if sealed, -1 on failure. */
+int py_staging_add(py_staging *staging, PyObject *const *fields);
 
 /* write.c */
 typedef struct {

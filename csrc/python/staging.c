@@ -78,22 +78,23 @@ static inline bool encode(py_staging *self, int32_t index, pl_record *record, si
     return false;
 }
 
+int py_staging_add(py_staging *self, PyObject *const *fields) {
+    py_input input;
+    int32_t index = py_route_read(self->route, fields, &input)
+                        ? py_route_place(self->route, &input.record, fields[4], self->partitioner)
+                        : -1;
+    int added = index < 0 ? -1 : self->sealed ? 0 : encode(self, index, &input.record, 1) ? 1 : -1;
+    py_input_release(&input);
+    return added;
+}
+
 /* add(value, key, headers, timestamp, partition) -> the bytes now staged, or None if sealed. */
 static PyObject *staging_add(PyObject *object, PyObject *const *fields, Py_ssize_t count) {
     py_staging *self = (py_staging *)object;
     if (count != 5)
         return PyErr_Format(PyExc_TypeError, "add takes 5 arguments");
-    py_input input;
-    int32_t index = py_route_read(self->route, fields, &input)
-                        ? py_route_place(self->route, &input.record, fields[4], self->partitioner)
-                        : -1;
-    PyObject *result = NULL;
-    if (index >= 0 && self->sealed)
-        result = Py_NewRef(Py_None);
-    else if (index >= 0 && encode(self, index, &input.record, 1))
-        result = PyLong_FromLongLong(self->size_bytes);
-    py_input_release(&input);
-    return result;
+    int added = py_staging_add(self, fields);
+    return added < 0 ? NULL : added ? PyLong_FromLongLong(self->size_bytes) : Py_NewRef(Py_None);
 }
 
 /* One field of many records: None, a list or tuple, or the rows of a two-dimensional buffer. */
@@ -323,6 +324,7 @@ static PyMethodDef methods[] = {
 static PyMemberDef members[] = {
     {"route", T_OBJECT_EX, offsetof(py_staging, route), READONLY, NULL},
     {"size_bytes", T_LONGLONG, offsetof(py_staging, size_bytes), READONLY, NULL},
+    {"check_at_bytes", T_LONGLONG, offsetof(py_staging, check_at_bytes), 0, NULL},
     {"last_partition", T_INT, offsetof(py_staging, last_partition), READONLY, NULL},
     {"last_row", T_LONGLONG, offsetof(py_staging, last_row), READONLY, NULL},
     {"sealed", T_BOOL, offsetof(py_staging, sealed), 0, NULL},
@@ -333,7 +335,7 @@ PyTypeObject py_staging_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "pylog._native._records.Staging",
     .tp_basicsize = sizeof(py_staging),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
     .tp_new = staging_new,
     .tp_dealloc = staging_dealloc,
     .tp_traverse = staging_traverse,

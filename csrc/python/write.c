@@ -174,7 +174,7 @@ static Py_ssize_t seal_all(PyObject *stagings) {
     Py_ssize_t lanes = 0;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(stagings); i++) {
         py_staging *staging = (py_staging *)PyTuple_GET_ITEM(stagings, i);
-        if (!Py_IS_TYPE(staging, &py_staging_type)) {
+        if (!PyObject_TypeCheck(staging, &py_staging_type)) {
             PyErr_SetString(PyExc_TypeError, "expected a Staging");
             return -1;
         }

@@ -8,21 +8,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 from pylog import _forks, _native
-from pylog._api.inputs import Headers
 from pylog._api.producer import Producer, ProducerOptions
 from pylog._api.topic import Topic
 from pylog._clients.context import Context
 from pylog._errors import Closed, Error, TopicFull, TopicNotFound
-from pylog._native import Record, Staging
+from pylog._native import NativeProducer, Record, Staging
 from pylog._settings import KIB
 from pylog._storage.log import TopicLog
 from pylog._storage.reader import Reader
 from pylog._storage.view import Selection
-from pylog._times import INT64_MAX, Timestamp
+from pylog._times import INT64_MAX
 
 _log = logging.getLogger("pylog")
 
@@ -34,17 +31,16 @@ _EXIT_CHECK = 0.05
 _IDLE_LIFE = 1.0
 
 
-@dataclass(slots=True)
-class _Outbox:
+class _Outbox(Staging):
     """Records for one topic."""
 
     log: TopicLog
-    staging: Staging
     seal_at_bytes: int
-    check_at_bytes: int = 0
 
 
-class LocalProducer(Producer):
+class LocalProducer(NativeProducer, Producer):
+    """`send` is native, and calls on `_outbox` and `_on_growth`."""
+
     def __init__(self, context: Context, store: object, options: ProducerOptions) -> None:
         context.storage.check_writable()
         self._context = context
@@ -66,39 +62,13 @@ class LocalProducer(Producer):
         self._writing = threading.RLock()
         self._syncing = threading.RLock()
         self._open: dict[str, _Outbox] = {}
-        self._shortcuts: dict[object, _Outbox] = {}
+        self._shortcuts = {}
         """The open outboxes again, by whatever send() was given: a name or a Topic."""
         self._queue: deque[_Outbox] = deque()
         self._unsynced: set[tuple[TopicLog, int]] = set()
         self._due_at = math.inf
         self._failure: Exception | None = None
         self._running = False
-
-    def send(
-        self,
-        topic: str | Topic,
-        value: Any,
-        *,
-        key: Any = None,
-        headers: Headers = None,
-        timestamp: Timestamp | None = None,
-        partition: int | None = None,
-    ) -> None:
-        if self._value_serializer is not None and value is not None:
-            value = self._value_serializer(value)
-        if self._key_serializer is not None and key is not None:
-            key = self._key_serializer(key)
-        if headers is not None and hasattr(headers, "__next__"):
-            headers = list(headers)  # type: ignore[arg-type]  # A sealed outbox reads them in vain.
-        outbox = self._shortcuts.get(topic)
-        while True:
-            if outbox is None or not (staging := outbox.staging).route.is_current:
-                staging = (outbox := self._outbox(topic)).staging
-            if (size_bytes := staging.add(value, key, headers, timestamp, partition)) is not None:
-                break
-            outbox = None
-        if size_bytes >= outbox.check_at_bytes:
-            self._on_growth(outbox)
 
     def _make_way(self, name: str) -> None:
         if self._is_full():
@@ -116,15 +86,16 @@ class LocalProducer(Producer):
         with self._changed:
             self._check()
             outbox = self._open.get(name)
-            if outbox is None or outbox.staging.route is not route:
+            if outbox is None or outbox.route is not route:
                 self._seal(name)
-                staging = Staging(route, self._partitioner)
-                self._open[name] = outbox = _Outbox(log, staging, seal_at_bytes)
+                outbox = _Outbox(route, self._partitioner)
+                outbox.log, outbox.seal_at_bytes = log, seal_at_bytes
+                self._open[name] = outbox
             self._shortcuts[topic] = outbox
             return outbox
 
     def _would_wait(self, name: str) -> bool:
-        if (outbox := self._open.get(name)) is not None and outbox.staging.route.is_current:
+        if (outbox := self._open.get(name)) is not None and outbox.route.is_current:
             return False
         return self._context.ready_route(name) is None or self._is_full()
 
@@ -142,21 +113,21 @@ class LocalProducer(Producer):
     def _is_full(self) -> bool:
         with self._changed:
             outboxes = [*self._queue, *self._open.values()]
-        return sum(outbox.staging.size_bytes for outbox in outboxes) >= self._buffer_bytes
+        return sum(outbox.size_bytes for outbox in outboxes) >= self._buffer_bytes
 
     def _seal(self, *names: str) -> None:
         """The next send to these topics goes the slow way, and so meets any failure or wait."""
         for name in names:
             if (outbox := self._open.get(name)) is not None:
                 # An interrupt comes only after a call, so the one call here must be last.
-                outbox.staging.sealed = True
+                outbox.sealed = True
                 self._shortcuts = {}
                 del self._open[name]
                 self._queue.append(outbox)
 
     def _on_growth(self, outbox: _Outbox) -> None:
         """After an outbox's first record, and then now and again."""
-        size_bytes = outbox.staging.size_bytes
+        size_bytes = outbox.size_bytes
         outbox.check_at_bytes = min(size_bytes + _CHECK_EVERY_BYTES, outbox.seal_at_bytes)
         if size_bytes < self._batch_bytes:
             outbox.check_at_bytes = min(outbox.check_at_bytes, self._batch_bytes)
@@ -226,7 +197,7 @@ class LocalProducer(Producer):
     def _write(self, outboxes: list[_Outbox]) -> None:
         synced = False
         try:
-            _native.write(tuple(each.staging for each in outboxes), False, self._waits_for_sync)
+            _native.write(tuple(outboxes), False, self._waits_for_sync)
             synced = self._waits_for_sync
         except Error as error:
             if len(outboxes) > 1 and isinstance(error, TopicFull | TopicNotFound):
@@ -236,7 +207,7 @@ class LocalProducer(Producer):
                 self._fail(error, outboxes)
         finally:
             for outbox in () if synced else outboxes:
-                self._unsynced.update((outbox.log, index) for index in outbox.staging.stored())
+                self._unsynced.update((outbox.log, index) for index in outbox.stored())
 
     def _sync(self) -> None:
         """Readers of a synced topic see nothing before this, whatever `acks` says."""
@@ -301,7 +272,7 @@ def _start_thread(run: Callable[[], None]) -> bool:
 
 def _unsent(outbox: _Outbox) -> list[Record]:
     records = []
-    for index, batches in outbox.staging.unstored().items():
+    for index, batches in outbox.unstored().items():
         cursor = Reader(outbox.log.name, index, 0).cursor(batches, 0, Selection(0, INT64_MAX))
         records += [
             Record(r.topic, index, -1, r.timestamp, r.key, r.value, r.headers) for r in cursor

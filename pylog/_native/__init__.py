@@ -21,11 +21,12 @@ if not TYPE_CHECKING:
     )
 
 from pylog._native._records import (
-    Appender,
     Cleaner,
     Cursor,
     Lookup,
     Mapping,
+    NativeProducer,
+    NativeTopic,
     Record,
     Route,
     Staging,
@@ -37,11 +38,12 @@ from pylog._native._records import (
 )
 
 __all__ = [
-    "Appender",
     "Cleaner",
     "Cursor",
     "Lookup",
     "Mapping",
+    "NativeProducer",
+    "NativeTopic",
     "Record",
     "Route",
     "Staging",

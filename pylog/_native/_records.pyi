@@ -84,7 +84,6 @@ class Lookup:
         /,
     ) -> Self: ...
     def add(self, base: int, end: int, data: memoryview, index: bytes, /) -> None: ...
-    def get(self, offset: object, /) -> Record | None: ...
 
 @final
 class Cleaner:
@@ -129,7 +128,8 @@ class Route:
         capacity_bytes: int,
     ) -> Self: ...
 
-class Appender:
+class NativeTopic:
+    _visited: dict[int | None, Any]
     _route: Route | None
     def append(
         self,
@@ -141,11 +141,27 @@ class Appender:
         partition: int | None = None,
     ) -> Position:
         """Store one record. With the default `fsync=True`, it is on disk when this returns."""
+    def get(self, offset: int, *, partition: int | None = None) -> Record: ...
 
-@final
+class NativeProducer:
+    _shortcuts: dict[object, Any]
+    _key_serializer: Callable[[Any], Data] | None
+    _value_serializer: Callable[[Any], Data] | None
+    def send(
+        self,
+        topic: Any,
+        value: Any,
+        *,
+        key: Any = None,
+        headers: Headers = None,
+        timestamp: Timestamp | None = None,
+        partition: int | None = None,
+    ) -> None: ...
+
 class Staging:
     route: Route
     size_bytes: int
+    check_at_bytes: int
     last_partition: int
     last_row: int
     sealed: bool

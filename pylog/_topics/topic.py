@@ -11,7 +11,7 @@ from pylog._api.places import Moment, Spot, Spots
 from pylog._api.topic import Topic, refuse_internal
 from pylog._errors import OffsetOutOfRange
 from pylog._maintenance.keeper import Keeper
-from pylog._native import Appender, Record, Route, Staging
+from pylog._native import NativeTopic, Record, Route, Staging
 from pylog._settings import resolve
 from pylog._storage import lifecycle
 from pylog._storage.log import TopicLog
@@ -25,8 +25,8 @@ from pylog._topics.scan import LocalScan
 from pylog._values import Damage, PartitionInfo, Removed
 
 
-class LocalTopic(Appender, Topic):
-    """`append` is inherited from native code."""
+class LocalTopic(NativeTopic, Topic):
+    """`append` and `get` are native, and call on `_current_route` and `_get_slowly`."""
 
     _is_replicated = False
 
@@ -34,7 +34,6 @@ class LocalTopic(Appender, Topic):
         self._log = log
         self._keeper = keeper
         self._store = store
-        self._visited: dict[int | None, Partition] = {}
 
     @property
     def name(self) -> str:
@@ -94,13 +93,8 @@ class LocalTopic(Appender, Topic):
         portions = take_snapshot(list(map(self._log.partition, indexes)), select)
         return LocalScan(self._log, portions, on_damage or raise_damage, self._store)
 
-    def get(self, offset: int, *, partition: int | None = None) -> Record:
-        part = self._visited.get(partition) if partition is None or type(partition) is int else None
-        if part and (lookup := part.lookup) and (record := lookup.get(offset)) is not None:
-            return record
-        return self._get_slowly(as_integer(offset, "offset"), partition)
-
-    def _get_slowly(self, wanted: int, partition: int | None) -> Record:
+    def _get_slowly(self, offset: int, partition: int | None) -> Record:
+        wanted = as_integer(offset, "offset")
         storage = self._log.storage
         guard = storage.catalog_file.guard(storage.catalog())
         self._visited[partition] = part = self._log.partition(self._index(partition))

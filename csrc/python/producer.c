@@ -1,0 +1,119 @@
+/* The base class that gives a local producer its send(). It adds a record to the staging that is
+ * open for the topic, and calls on the subclass to open one and to see to one that has grown. */
+#include "module.h"
+
+#include <structmember.h>
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *shortcuts; /* send()'s `topic` -> a Staging. */
+    PyObject *key_serializer, *value_serializer;
+} py_producer;
+
+enum { TOPIC, VALUE, KEY, HEADERS, TIMESTAMP, PARTITION, FIELDS };
+
+static PyObject *serialize(PyObject *serializer, PyObject *item) {
+    if (!serializer || serializer == Py_None || item == Py_None)
+        return Py_NewRef(item);
+    return PyObject_CallOneArg(serializer, item);
+}
+
+static PyObject *shortcut(const py_producer *self, PyObject *topic) {
+    PyObject *staging = self->shortcuts ? PyDict_GetItem(self->shortcuts, topic) : NULL;
+    return staging && PyObject_TypeCheck(staging, &py_staging_type) &&
+                   py_route_is_current(((py_staging *)staging)->route)
+               ? Py_NewRef(staging)
+               : NULL;
+}
+
+/* Another thread may seal a staging at any time, and then the record goes to the next one. */
+static PyObject *stage(PyObject *object, PyObject *const *fields) {
+    for (PyObject *found = shortcut((py_producer *)object, fields[TOPIC]);;) {
+        if (!found && !(found = PyObject_CallMethod(object, "_outbox", "(O)", fields[TOPIC])))
+            return NULL;
+        py_staging *staging = (py_staging *)found;
+        int added = py_staging_add(staging, fields + VALUE);
+        if (added == 0) {
+            Py_CLEAR(found);
+            continue;
+        }
+        PyObject *result = added < 0 ? NULL
+                           : staging->size_bytes < staging->check_at_bytes
+                               ? Py_NewRef(Py_None)
+                               : PyObject_CallMethod(object, "_on_growth", "O", found);
+        Py_DECREF(found);
+        return result;
+    }
+}
+
+static PyObject *producer_send(PyObject *object, PyObject *const *arguments, Py_ssize_t count,
+                               PyObject *keywords) {
+    static const py_signature signature = {
+        "send", 2, {"topic", "value", "key", "headers", "timestamp", "partition"}};
+    const py_producer *self = (py_producer *)object;
+    PyObject *fields[FIELDS], *result = NULL;
+    if (!py_sort_arguments(&signature, arguments, count, keywords, fields) ||
+        !(fields[VALUE] = serialize(self->value_serializer, fields[VALUE])))
+        return NULL;
+    if ((fields[KEY] = serialize(self->key_serializer, fields[KEY]))) {
+        /* A sealed staging would use up an iterator in vain. */
+        PyObject *headers = fields[HEADERS];
+        if ((fields[HEADERS] =
+                 PyIter_Check(headers) ? PySequence_List(headers) : Py_NewRef(headers)))
+            result = stage(object, fields);
+        Py_XDECREF(fields[HEADERS]);
+        Py_DECREF(fields[KEY]);
+    }
+    Py_DECREF(fields[VALUE]);
+    return result;
+}
+
+static int producer_traverse(PyObject *object, visitproc visit, void *arg) {
+    py_producer *self = (py_producer *)object;
+    Py_VISIT(self->shortcuts);
+    Py_VISIT(self->key_serializer);
+    Py_VISIT(self->value_serializer);
+    return 0;
+}
+
+static int producer_clear(PyObject *object) {
+    py_producer *self = (py_producer *)object;
+    Py_CLEAR(self->shortcuts);
+    Py_CLEAR(self->key_serializer);
+    Py_CLEAR(self->value_serializer);
+    return 0;
+}
+
+static void producer_dealloc(PyObject *object) {
+    PyObject_GC_UnTrack(object);
+    producer_clear(object);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static PyMethodDef methods[] = {
+    {"send", PY_FAST_METHOD(producer_send),
+     "send($self, /, topic, value, *, key=None, headers=None, timestamp=None, partition=None)\n"
+     "--\n\nCheck and buffer a record. Waits only while the buffer is full.\n\n"
+     "If an earlier record has failed, raises that failure and leaves this one out."},
+    {0},
+};
+
+static PyMemberDef members[] = {
+    {"_shortcuts", T_OBJECT, offsetof(py_producer, shortcuts), 0, NULL},
+    {"_key_serializer", T_OBJECT, offsetof(py_producer, key_serializer), 0, NULL},
+    {"_value_serializer", T_OBJECT, offsetof(py_producer, value_serializer), 0, NULL},
+    {0},
+};
+
+PyTypeObject py_producer_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pylog._native._records.NativeProducer",
+    .tp_basicsize = sizeof(py_producer),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = PyType_GenericNew,
+    .tp_dealloc = producer_dealloc,
+    .tp_traverse = producer_traverse,
+    .tp_clear = producer_clear,
+    .tp_methods = methods,
+    .tp_members = members,
+};

@@ -1,0 +1,99 @@
+/* The base class that gives a local topic its append() and get(). Each does the usual case itself,
+ * and calls on the subclass for the rest. */
+#include "module.h"
+
+#include <structmember.h>
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *route;
+    PyObject *visited; /* get()'s `partition` -> an object whose `lookup` is a Lookup or None. */
+} py_topic;
+
+static PyObject *topic_append(PyObject *object, PyObject *const *arguments, Py_ssize_t count,
+                              PyObject *keywords) {
+    static const py_signature signature = {
+        "append", 1, {"value", "key", "headers", "timestamp", "partition"}};
+    PyObject *fields[5];
+    if (!py_sort_arguments(&signature, arguments, count, keywords, fields))
+        return NULL;
+    /* Held throughout, since another thread may replace it. */
+    PyObject *route = ((py_topic *)object)->route;
+    route = route && Py_IS_TYPE(route, &py_route_type) && py_route_is_current((py_route *)route)
+                ? Py_NewRef(route)
+                : PyObject_CallMethod(object, "_current_route", NULL);
+    if (!route)
+        return NULL;
+    PyObject *position = Py_IS_TYPE(route, &py_route_type)
+                             ? py_route_append((py_route *)route, fields)
+                             : PyErr_Format(PyExc_TypeError, "expected a Route");
+    Py_DECREF(route);
+    return position;
+}
+
+/* None unless an earlier get() has prepared a Lookup that has the record. */
+static PyObject *look_up(const py_topic *self, PyObject *offset, PyObject *partition) {
+    static PyObject *name;
+    if (!name && !(name = PyUnicode_InternFromString("lookup")))
+        return NULL;
+    /* Not for True or 1.0, which a dict would take for 1. */
+    PyObject *visited = partition == Py_None || PyLong_CheckExact(partition)
+                            ? PyDict_GetItem(self->visited, partition)
+                            : NULL;
+    PyObject *lookup = visited ? PyObject_GetAttr(visited, name) : Py_NewRef(Py_None);
+    if (lookup && Py_IS_TYPE(lookup, &py_lookup_type))
+        Py_SETREF(lookup, py_lookup_get(lookup, offset));
+    return lookup;
+}
+
+static PyObject *topic_get(PyObject *object, PyObject *const *arguments, Py_ssize_t count,
+                           PyObject *keywords) {
+    static const py_signature signature = {"get", 1, {"offset", "partition"}};
+    PyObject *fields[2];
+    if (!py_sort_arguments(&signature, arguments, count, keywords, fields))
+        return NULL;
+    PyObject *record = look_up((py_topic *)object, fields[0], fields[1]);
+    if (record == Py_None)
+        Py_SETREF(record, PyObject_CallMethod(object, "_get_slowly", "OO", fields[0], fields[1]));
+    return record;
+}
+
+static PyObject *topic_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    py_topic *self = (py_topic *)PyType_GenericNew(type, arguments, keywords);
+    if (self && !(self->visited = PyDict_New()))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void topic_dealloc(PyObject *object) {
+    Py_XDECREF(((py_topic *)object)->route);
+    Py_XDECREF(((py_topic *)object)->visited);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static PyMethodDef methods[] = {
+    {"append", PY_FAST_METHOD(topic_append),
+     "append($self, /, value, *, key=None, headers=None, timestamp=None, partition=None)\n--\n\n"
+     "Store one record. With the default `fsync=True`, it is on disk when this returns."},
+    {"get", PY_FAST_METHOD(topic_get),
+     "get($self, /, offset, *, partition=None)\n--\n\n"
+     "The record at exactly this offset, or OffsetOutOfRange."},
+    {0},
+};
+
+static PyMemberDef members[] = {
+    {"_route", T_OBJECT, offsetof(py_topic, route), 0, NULL},
+    {"_visited", T_OBJECT, offsetof(py_topic, visited), READONLY, NULL},
+    {0},
+};
+
+PyTypeObject py_topic_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "pylog._native._records.NativeTopic",
+    .tp_basicsize = sizeof(py_topic),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = topic_new,
+    .tp_dealloc = topic_dealloc,
+    .tp_methods = methods,
+    .tp_members = members,
+};
