@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -85,7 +86,9 @@ def data_dir(data_root: Path) -> Iterator[Path]:
 def rows(request: pytest.FixtureRequest) -> list[Row]:
     """What this test measures. One that fails before measuring loses its earlier rows too."""
     os.sync()  # The write-back of a fixture's data would run in this test's time.
-    return request.config.stash[_RESULTS].rows.setdefault(request.node.nodeid, [])
+    results = request.config.stash[_RESULTS]
+    results.times[request.node.nodeid] = datetime.now(UTC).isoformat(timespec="seconds")
+    return results.rows.setdefault(request.node.nodeid, [])
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Make the values, the folders and the logs that the suites work on."""
 
+import json
 import random
 import tempfile
 from collections.abc import Iterator
@@ -16,6 +17,24 @@ def values(count: int, size_bytes: int = 100) -> list[bytes]:
     """Random text, the same in every run."""
     source = random.Random(0)
     return [source.randbytes(size_bytes // 2).hex().encode() for _ in range(count)]
+
+
+def events(count: int) -> list[bytes]:
+    """JSON of about 100 bytes, which compresses as a service's events do, by three to five."""
+    source = random.Random(0)
+    kinds = ["view", "view", "view", "search", "add_to_cart", "checkout"]
+    return [
+        json.dumps(
+            {
+                "time": 1_700_000_000_000 + 40 * number + source.randrange(40),
+                "user": f"u{source.randrange(50_000)}",
+                "event": source.choice(kinds),
+                "path": f"/products/{int(source.paretovariate(0.5)) % 10_000}",
+                "ms": round(source.lognormvariate(3, 1), 1),
+            }
+        ).encode()
+        for number in range(count)
+    ]
 
 
 @contextmanager

@@ -1,17 +1,18 @@
 """Time pylog and its rivals in interleaved rounds, so that noise hits all alike.
 
-A contender exists only during its own round, so no background thread of one runs in another's
-time. What such threads cost is counted by making the round long enough to hold their work.
+A contender exists only during its own turn, and the disk is synced before each, so neither the
+threads nor the write-back of one run in another's time.
 """
 
 import os
 import random
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 
+import numpy as np
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from .memory import warm_free_memory
@@ -19,6 +20,9 @@ from .results import Comparison, Figure, Rate, Role, Row
 
 Step = Callable[[], int]
 """Does a little of the work, and says how many operations that was."""
+
+_HEATS = 3
+_CLOSE = 1.4
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Scale:
         return max(round(count * self.factor), least)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Contender:
     """`open` sets up a round and gives its step; leaving it checks the outcome and cleans up.
 
@@ -56,11 +60,43 @@ def _repeat(step: Step, seconds: float) -> float:
             return operations / elapsed
 
 
+class _Race:
+    """The rates so far, by round, and whose turn is next."""
+
+    def __init__(self, pylog: Contender, rivals: Sequence[Contender]) -> None:
+        self._pylog = pylog
+        self._rivals = rivals
+        self.rates: dict[Contender, dict[int, float]] = {each: {} for each in (pylog, *rivals)}
+
+    def turns(self, rounds: int) -> Iterator[tuple[int, Contender]]:
+        """Shuffled, so that nobody always follows the same neighbour."""
+        order = random.Random(0)
+        for number in range(rounds):
+            field = [self._pylog, *(self._rivals if number < _HEATS else self._leaders())]
+            for contender in order.sample(field, len(field)):
+                yield number, contender
+
+    def _leaders(self) -> list[Contender]:
+        """Chosen again each round, so that a lucky start cannot make a rival the baseline."""
+        ratios = {rival: self.standing(rival).ratio for rival in self._rivals}
+        ranked = sorted(ratios, key=ratios.__getitem__)
+        first, *others = (rival for rival in ranked if rival.role == "peer")
+        close = [rival for rival in others if ratios[rival] < _CLOSE * ratios[first]]
+        return [first, *close[:1], *[rival for rival in ranked if rival.role == "limit"][:1]]
+
+    def standing(self, rival: Contender) -> Rate:
+        ours, theirs = self.rates[self._pylog], self.rates[rival]
+        ratios = [ours[number] / rate for number, rate in theirs.items()]
+        low, ratio, high = map(float, np.percentile(ratios, [25, 50, 75]))
+        per_second = statistics.median(theirs.values())
+        return Rate(rival.name, rival.role, per_second, ratio, [low, high], len(ratios))
+
+
 class Compare:
-    """The `compare` fixture. Like pytest-benchmark's own, it serves once in a test."""
+    """The `compare` fixture. pytest-benchmark sees pylog's turns in a test's first comparison."""
 
     def __init__(self, benchmark: BenchmarkFixture, rows: list[Row], scale: Scale) -> None:
-        self._benchmark = benchmark
+        self._benchmark: BenchmarkFixture | None = benchmark
         self._rows = rows
         self._scale = scale
 
@@ -73,45 +109,51 @@ class Compare:
         rounds: int,
         target: float | None = None,
         unit: str = "records",
+        tenfold: bool = False,
     ) -> Comparison:
-        """Record the median rates. A missed target is reported and fails nothing."""
+        """Record the median of the rounds' ratios. A missed target is reported, and fails nothing.
+
+        After the first few rounds, only the rivals that could set the baseline or the limit go on.
+        """
         if not any(rival.role == "peer" for rival in rivals):
             raise ValueError(f"{workload}: no rival is a peer, so there is no baseline")
-        ours: list[float] = []
-        theirs: list[tuple[Contender, list[float]]] = [(rival, []) for rival in rivals]
-        steps: list[Step] = []
-        order = random.Random(0)
+        race = _Race(pylog, rivals)
+        turns = race.turns(rounds := self._scale(rounds))
 
-        def set_up() -> None:
+        def time_turn(number: int, contender: Contender, step: Step) -> None:
+            race.rates[contender][number] = _repeat(step, contender.seconds * self._scale.factor)
+
+        def run_until_pylog() -> tuple[tuple[int, Contender, Step], dict[str, object]] | None:
+            """Leaves pylog's turn prepared, and gives the arguments that time it."""
             opened.close()
-            # Shuffled, so that nobody always follows the same neighbour.
-            for rival, rates in order.sample(theirs, len(theirs)):
-                rates.append(self._time(rival, self._prepare(rival, opened)))
+            for number, contender in turns:
+                turn = number, contender, self._prepare(contender, opened)
+                if contender is pylog:
+                    return turn, {}
+                time_turn(*turn)
                 opened.close()
-            steps.append(self._prepare(pylog, opened))
+            return None
 
         with ExitStack() as opened:
-            self._benchmark.pedantic(  # type: ignore[no-untyped-call]
-                lambda: ours.append(self._time(pylog, steps.pop())),
-                setup=set_up,
-                rounds=self._scale(rounds),
-            )
-        medians = [Rate(each.name, each.role, statistics.median(rates)) for each, rates in theirs]
-        comparison = Comparison(workload, unit, statistics.median(ours), medians, target)
-        self._benchmark.extra_info[f"{unit} a second"] = ours
-        self._rows.append(comparison)
-        return comparison
+            if benchmark := self._benchmark:
+                self._benchmark = None
+                benchmark.pedantic(  # type: ignore[no-untyped-call]
+                    time_turn, setup=run_until_pylog, rounds=rounds
+                )
+            while prepared := run_until_pylog():
+                time_turn(*prepared[0])
+        ours = statistics.median(race.rates[pylog].values())
+        standings = list(map(race.standing, rivals))
+        self._rows.append(row := Comparison(workload, unit, ours, standings, target, tenfold))
+        return row
 
     def _prepare(self, contender: Contender, opened: ExitStack) -> Step:
-        os.sync()  # Or this contender's first fsync would pay for deleting the last one's files.
         step = opened.enter_context(contender.open())
+        os.sync()  # Or this turn would pay for its set-up, and for deleting the last one's files.
         warm_free_memory(self._scale(contender.new_bytes, least=0))
         if contender.lead_in:
             _repeat(step, contender.lead_in * self._scale.factor)
         return step
-
-    def _time(self, contender: Contender, step: Step) -> float:
-        return _repeat(step, contender.seconds * self._scale.factor)
 
 
 class RecordFigure:

@@ -1,5 +1,6 @@
-"""Measure a process's heap, and keep the cost of untouched memory out of timings."""
+"""Measure a process's heap, and put memory and the page cache in a known state for a timing."""
 
+import ctypes
 import mmap
 import os
 import re
@@ -8,6 +9,8 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 MIB = 1 << 20
 
@@ -26,6 +29,28 @@ def warm_free_memory(size_bytes: int) -> None:
             if Path("/sys/kernel/mm/transparent_hugepage").exists():
                 memory.madvise(mmap.MADV_HUGEPAGE)
             memory[:: mmap.PAGESIZE] = bytes(pages)
+
+
+def cached_pages(path: Path) -> int:
+    """How many of a file's pages are in the page cache."""
+    if not (size_bytes := path.stat().st_size):
+        return 0
+    flags = np.zeros(-(-size_bytes // mmap.PAGESIZE), np.uint8)
+    mapped = np.memmap(path, mode="r")
+    mincore = ctypes.CDLL(None, use_errno=True).mincore
+    if mincore(mapped.ctypes, ctypes.c_size_t(size_bytes), flags.ctypes):
+        raise OSError(ctypes.get_errno(), f"mincore failed on {path}")
+    return int((flags & 1).sum())
+
+
+def evict(directory: Path) -> None:
+    """Drop a closed store's files from the page cache, and check that they have gone."""
+    for path in filter(Path.is_file, directory.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())  # Dirty pages would stay.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if pages := cached_pages(path):
+            raise OSError(f"{pages} pages of {path} stay cached: is it mapped, or on tmpfs?")
 
 
 def peak_heap_mib(module: str, arguments: Sequence[object]) -> float:

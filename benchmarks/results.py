@@ -13,29 +13,43 @@ RESULTS_PATH = BUILD / "results.json"
 # Only a "peer" can be the baseline. A "weaker" one promises less, and a "limit" is no store.
 Role = Literal["peer", "weaker", "limit"]
 
+# Other baselines, such as a bare codec, are yardsticks that pylog is not meant to beat.
+STORES = ("sqlite3", "lmdb", "rocksdb", "diskcache", "persist-queue")
+
+
+def without_settings(name: str) -> str:
+    return name.partition(" (")[0]
+
 
 @dataclass(frozen=True)
 class Rate:
-    """A rival's median rate."""
+    """A rival's median rate, and the median and quartiles of pylog's ratio to it, by round."""
 
     name: str
     role: Role
     per_second: float
+    ratio: float
+    quartiles: list[float]
+    rounds: int
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """pylog's median rate on one workload, beside its rivals'."""
+    """pylog's median rate on one workload, beside its rivals'.
 
-    workload: str
+    A `tenfold` row repeats the row of the same name with ten times the data.
+    """
+
+    name: str
     unit: str
     pylog: float
     rivals: list[Rate]
     target: float | None
+    tenfold: bool = False
 
     def fastest(self, role: Role) -> Rate | None:
         rates = (rate for rate in self.rivals if rate.role == role)
-        return max(rates, key=lambda rate: rate.per_second, default=None)
+        return min(rates, key=lambda rate: rate.ratio, default=None)
 
     @property
     def baseline(self) -> Rate:
@@ -45,7 +59,7 @@ class Comparison:
 
     @property
     def ratio(self) -> float:
-        return self.pylog / self.baseline.per_second
+        return self.baseline.ratio
 
     @property
     def met(self) -> bool | None:
@@ -53,8 +67,28 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """What one job costs pylog, each peer and a bare file, in time or space. Less is better.
+
+    Costs that differ only in `statistic`, such as a latency's percentiles, share a line.
+    """
+
+    name: str
+    unit: str
+    pylog: float
+    peers: dict[str, float]
+    bare: float
+    statistic: str = ""
+    tenfold: bool = False
+
+    @property
+    def cheapest(self) -> tuple[str, float]:
+        return min(self.peers.items(), key=lambda peer: peer[1])
+
+
+@dataclass(frozen=True)
 class Figure:
-    """A plain measurement, such as a latency, which should stay at or below `limit`."""
+    """A plain measurement of pylog, which should stay at or below `limit`."""
 
     name: str
     value: float
@@ -66,7 +100,7 @@ class Figure:
         return None if self.limit is None else self.value <= self.limit
 
 
-Row = Comparison | Figure
+Row = Comparison | Cost | Figure
 
 
 def this_machine() -> str:
@@ -75,35 +109,48 @@ def this_machine() -> str:
 
 @dataclass
 class Results:
-    """The rows that each test measured, by the test's id."""
+    """The rows that each test measured, and when it started, by the test's id."""
 
     machine: str
     rows: dict[str, list[Row]] = field(default_factory=dict)
+    times: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         document = json.loads(path.read_text())
         tests = document["tests"].items()
-        return cls(document["machine"], {test: list(map(_decode, rows)) for test, rows in tests})
+        rows = {test: list(map(_decode, entry["rows"])) for test, entry in tests}
+        return cls(document["machine"], rows, {test: entry["time"] for test, entry in tests})
 
     def merge_into(self, path: Path) -> None:
         """Keeps the file's rows for the tests that did not run, if they are from this machine."""
         earlier = self.load(path) if path.exists() else self
-        merged = earlier.rows | self.rows if earlier.machine == self.machine else self.rows
-        tests = {test: list(map(_encode, rows)) for test, rows in merged.items()}
+        if earlier.machine != self.machine:
+            earlier = self
+        times = earlier.times | self.times
+        tests = {
+            test: {"time": times[test], "rows": list(map(_encode, rows))}
+            for test, rows in (earlier.rows | self.rows).items()
+        }
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({"machine": self.machine, "tests": tests}, indent=2) + "\n")
 
+    def by_suite(self) -> dict[str, list[Row]]:
+        """The rows of test_NAME.py, by NAME."""
+        suites: dict[str, list[Row]] = {}
+        for test, rows in self.rows.items():
+            name = Path(test.partition("::")[0]).stem.removeprefix("test_")
+            suites.setdefault(name, []).extend(rows)
+        return suites
+
 
 def _encode(row: Row) -> dict[str, Any]:
-    fields = {**asdict(row), "met": row.met}
-    if isinstance(row, Comparison):
-        fields |= {"fastest_peer": row.baseline.name, "ratio": row.ratio}
-    return fields
+    return {"kind": type(row).__name__, **asdict(row)}
 
 
-def _decode(row: dict[str, Any]) -> Row:
-    if "workload" not in row:
-        return Figure(row["name"], row["value"], row["unit"], row["limit"])
-    rivals = [Rate(**rival) for rival in row["rivals"]]
-    return Comparison(row["workload"], row["unit"], row["pylog"], rivals, row["target"])
+def _decode(fields: dict[str, Any]) -> Row:
+    kind = fields.pop("kind")
+    if kind == "Comparison":
+        fields["rivals"] = [Rate(**rival) for rival in fields["rivals"]]
+        return Comparison(**fields)
+    return Cost(**fields) if kind == "Cost" else Figure(**fields)

@@ -1,72 +1,173 @@
-"""Lay results out as tables. For the manual's: python -m benchmarks.tables [RESULTS.json]."""
+"""Lay results out as tables, for a terminal and for the manual."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from typing import TypeVar
 
-from .results import RESULTS_PATH, Comparison, Figure, Rate, Results, Row
+from .results import STORES, Comparison, Cost, Figure, Results, Row, without_settings
 
-_Cells = tuple[str, ...]
+_Line = dict[str, str]
+_Scaled = TypeVar("_Scaled", Comparison, Cost)
 
-_COMPARISONS = ("Workload", "pylog", "Against", "Its rate", "Ratio", "Target")
-_FIGURES = ("Figure", "Value", "Limit")
-_VERDICTS = {True: "met", False: "MISSED", None: ""}
+# The manual's sections. Any other suite goes under the last.
+_SECTIONS = {
+    "headline": "Headline workloads",
+    "volumes": "Sustained writes, reads and sizes",
+    "latency": "Latency",
+    "": "Other workloads",
+}
+_VERDICTS = {True: "met", False: "MISSED"}
 
 
 def as_text(results: Results) -> str:
     lines = []
-    for table in _tables([row for rows in results.rows.values() for row in rows]):
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines += ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table] + [""]
+    for title, rows in _sections(results).items():
+        lines += [title, ""]
+        for table in _tables(rows):
+            plain = [[cell.replace("`", "") for cell in cells] for cells in table]
+            widths = [max(map(len, column)) for column in zip(*plain, strict=True)]
+            lines += ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in plain] + [""]
+    for title, items in (("Where a peer wins", _peer_wins), ("Targets missed", _misses)):
+        found = [f"  {item}".replace("`", "") for item in items(_all_rows(results))]
+        lines += [f"{title}:", *found] if found else [f"{title}: none in this run."]
     return "\n".join(lines)
 
 
 def as_markdown(results: Results) -> str:
-    """A section for each suite."""
-    suites: dict[str, list[Row]] = {}
-    for test, rows in results.rows.items():
-        suites.setdefault(Path(test.partition("::")[0]).stem, []).extend(rows)
-    lines = [f"Measured on {results.machine}.", ""]
-    for suite, rows in suites.items():
-        lines += [f"## {suite.removeprefix('test_').replace('_', ' ').capitalize()}", ""]
+    first, last = min(results.times.values())[:10], max(results.times.values())[:10]
+    days = f"on {first}" if first == last else f"from {first} to {last}"
+    lines = [f"Measured {days}, on {results.machine}.", ""]
+    for title, rows in _sections(results).items():
+        lines += [f"## {title}", ""]
         for header, *body in _tables(rows):
-            table = [header, ("---",) * len(header), *body]
+            table = [header, ["---"] * len(header), *body]
             lines += [f"| {' | '.join(cells)} |" for cells in table] + [""]
-    return "\n".join(lines)
+    wins = [f"- {win}" for win in _peer_wins(_all_rows(results))]
+    return "\n".join([*lines, "## Where a peer wins", "", *(wins or ["In none of these rows."])])
 
 
-def _tables(rows: Sequence[Row]) -> list[list[_Cells]]:
-    comparisons = [c for row in rows if isinstance(row, Comparison) for c in _comparison(row)]
-    figures = [_figure(row) for row in rows if isinstance(row, Figure)]
-    tables = [_COMPARISONS, *comparisons], [_FIGURES, *figures]
-    return [table for table in tables if len(table) > 1]
-
-
-def _comparison(row: Comparison) -> Iterator[_Cells]:
-    def against(rate: Rate) -> _Cells:
-        return rate.name, _rate(rate.per_second, row.unit), f"{row.pylog / rate.per_second:.2f}x"
-
-    target = "" if row.target is None else f"{row.target:.2g}x {_VERDICTS[row.met]}"
-    yield row.workload, _rate(row.pylog, row.unit), *against(row.baseline), target
-    weaker = row.fastest("weaker")
-    if weaker and weaker.per_second > row.baseline.per_second:
-        yield "  (a less durable store)", "", *against(weaker), ""
-    if limit := row.fastest("limit"):
-        yield "  (the system calls alone)", "", *against(limit), ""
-
-
-def _figure(row: Figure) -> _Cells:
-    limit = "" if row.limit is None else f"{row.limit:.4g} {row.unit} {_VERDICTS[row.met]}"
-    return row.name, f"{row.value:,.2f} {row.unit}", limit
-
-
-def _rate(per_second: float, unit: str) -> str:
-    suffix = "/s" if unit == "records" else f" {unit}/s"
+def short(number: float) -> str:
+    """Three digits, as in 1.23M."""
+    rounded = float(f"{number:.3g}")
     for factor, prefix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if per_second >= factor:
-            return f"{per_second / factor:.2f}{prefix}{suffix}"
-    return f"{per_second:.2f}{suffix}"
+        if rounded >= factor:
+            return f"{rounded / factor:.3g}{prefix}"
+    return f"{rounded:.3g}"
 
 
-if __name__ == "__main__":
-    print(as_markdown(Results.load(Path(sys.argv[1]) if sys.argv[1:] else RESULTS_PATH)), end="")
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio < 10 else f"{ratio:.1f}x"
+
+
+def _all_rows(results: Results) -> list[Row]:
+    return [row for rows in _sections(results).values() for row in rows]
+
+
+def _sections(results: Results) -> dict[str, list[Row]]:
+    sections: dict[str, list[Row]] = {title: [] for title in _SECTIONS.values()}
+    for suite, rows in sorted(results.by_suite().items()):
+        sections[_SECTIONS.get(suite, _SECTIONS[""])] += rows
+    return {title: rows for title, rows in sections.items() if rows}
+
+
+def _tables(rows: Sequence[Row]) -> Iterator[list[list[str]]]:
+    """One for each kind of row, headed by the columns that hold something."""
+    comparisons = [row for row in rows if isinstance(row, Comparison)]
+    costs = [row for row in rows if isinstance(row, Cost)]
+    for lines in (
+        [_comparison(*sizes) for sizes in _by_name(comparisons)],
+        [_cost(*sizes) for sizes in _by_name(costs)],
+        [_figure(row) for row in rows if isinstance(row, Figure)],
+    ):
+        if lines:
+            header = [column for column in lines[0] if any(line[column] for line in lines)]
+            yield [header, *([line[column] for column in header] for line in lines)]
+
+
+def _by_name(rows: Sequence[_Scaled]) -> Iterator[tuple[list[_Scaled], list[_Scaled]]]:
+    """Each name's plain rows, and its tenfold ones."""
+    for name in dict.fromkeys(row.name for row in rows):
+        named = [row for row in rows if row.name == name]
+        yield [row for row in named if not row.tenfold], [row for row in named if row.tenfold]
+
+
+def _rate(per_second: float, row: Comparison) -> str:
+    return short(per_second) + ("/s" if row.unit == "records" else f" {row.unit}/s")
+
+
+def _standing(row: Comparison) -> dict[str, str]:
+    baseline, limit = row.baseline, row.fastest("limit")
+    spread = " ({:.3g} to {:.3g})".format(*baseline.quartiles) if baseline.rounds >= 5 else ""
+    return {
+        "pylog": _rate(row.pylog, row),
+        "Fastest rival": f"{without_settings(baseline.name)} {_rate(baseline.per_second, row)}",
+        "Ratio": times(row.ratio) + spread,
+        "Target": f"{row.target:.2g}x {_VERDICTS[bool(row.met)]}" if row.target else "",
+        "Limit": _rate(limit.per_second, row) if limit else "",
+    }
+
+
+def _comparison(plain: list[Comparison], tenfold: list[Comparison]) -> _Line:
+    large = _standing(tenfold[0]) if tenfold else {}
+    against = f" {without_settings(tenfold[0].baseline.name)}" if tenfold else ""
+    small = _standing((plain or tenfold)[0])
+    return {
+        "Workload": (plain or tenfold)[0].name,
+        **(small if plain else dict.fromkeys(small, "")),
+        "10x data: pylog": large.get("pylog", ""),
+        "10x: ratio": times(tenfold[0].ratio) + against if tenfold else "",
+        "10x: limit": large.get("Limit", ""),
+    }
+
+
+def _cost(plain: list[Cost], tenfold: list[Cost]) -> _Line:
+    either = plain or tenfold
+    line = {"Cost": f"{either[0].name}, in {either[0].unit}"}
+    for costs, (ours, best, limit) in (
+        (plain, ("pylog", "Best peer", "Limit")),
+        (tenfold, ("10x data: pylog", "10x: best peer", "10x: limit")),
+    ):
+        who = f" {without_settings(costs[0].cheapest[0])}" if len(costs) == 1 else ""
+        line[ours] = " / ".join(short(cost.pylog) for cost in costs)
+        line[best] = " / ".join(short(cost.cheapest[1]) for cost in costs) + who
+        line[limit] = " / ".join(short(cost.bare) for cost in costs)
+    return line
+
+
+def _figure(row: Figure) -> _Line:
+    target = ""
+    if row.limit is not None:
+        target = f"{short(row.limit)} {row.unit} {_VERDICTS[bool(row.met)]}"
+    return {"Figure": row.name, "pylog": f"{short(row.value)} {row.unit}", "At most": target}
+
+
+def _winner(row: Row) -> str | None:
+    if isinstance(row, Comparison) and row.ratio < 1:
+        return row.baseline.name
+    if isinstance(row, Cost) and row.cheapest[1] < row.pylog:
+        return row.cheapest[0]
+    return None
+
+
+def _peer_wins(rows: Sequence[Row]) -> Iterator[str]:
+    """A line for each workload in which a store beats pylog, at either size."""
+    wins: dict[str, dict[str, list[str]]] = {}
+    for row in rows:
+        store = without_settings(_winner(row) or "")
+        if store in STORES and not isinstance(row, Figure):
+            size = "at 10x data" if row.tenfold else ""
+            what = f"in {row.statistic}" if isinstance(row, Cost) and row.statistic else ""
+            cases = wins.setdefault(row.name, {}).setdefault(size, [])
+            cases.append(f"{store} {what}".strip())
+    for name, sizes in wins.items():
+        if len(sizes) == 2 and sizes[""] == sizes["at 10x data"]:
+            sizes = {"at both sizes": sizes[""]}
+        parts = (f"{', '.join(cases)} {size}".strip() for size, cases in sizes.items())
+        yield f"{name}: {'; '.join(parts)}"
+
+
+def _misses(rows: Sequence[Row]) -> Iterator[str]:
+    for row in rows:
+        if isinstance(row, Comparison) and row.met is False:
+            yield f"{row.name}: {times(row.ratio)}, not {row.target:.2g}x"
+        elif isinstance(row, Figure) and row.met is False:
+            yield f"{row.name}: {short(row.value)} {row.unit}, above {row.limit:.3g}"

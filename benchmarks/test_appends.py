@@ -1,55 +1,109 @@
-"""Appends with fsync=False, which survive a kill at once and a power cut a second later."""
+"""Single appends beyond the headline: large values, and writers that share their fsyncs."""
 
-from contextlib import nullcontext
-from functools import partial
+import asyncio
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 import pylog
+import pylog.aio
 
-from .data import BATCH_RECORDS, SIZES, values
-from .harness import Compare, Scale
-from .peers import Writer
-from .writers import as_burst, peer_appenders, peer_writers, pylog_appender, pylog_writer
+from .data import SIZES, count_records, scratch, values
+from .harness import Compare, Scale, Step
+from .peers import weaker_peers
+from .processes import Line, forked
+from .writers import (
+    append_each,
+    bare_writers,
+    one_by_one,
+    peer_appenders,
+    peer_writers,
+    pylog_appender,
+    pylog_contender,
+    pylog_writer,
+    shared_syncs,
+    single_writers,
+)
 
 
-@pytest.mark.parametrize("size", SIZES)
-def test_append(size: str, compare: Compare, data_dir: Path) -> None:
-    main = size == "100 B"
-    some = values(100 if size == "64 KiB" else 1000, SIZES[size])
+@pytest.mark.parametrize("synced", [False, True], ids=["unsynced", "synced"])
+@pytest.mark.parametrize("size", ["1 KiB", "64 KiB"])
+def test_large_values(size: str, synced: bool, compare: Compare, data_dir: Path) -> None:
+    some = values(20, SIZES[size])
     compare(
-        f"`append`, `fsync=False`, {size}",
+        f"`append`, `fsync={synced}`, {size}",
+        pylog_appender(data_dir, some, synced=synced),
+        peer_appenders(data_dir, some, synced=synced)
+        + bare_writers(data_dir, one_by_one(some), synced=synced),
+        rounds=5,
+    )
+
+
+def test_less_durable_stores(compare: Compare, data_dir: Path) -> None:
+    some = values(200)
+    compare(
+        "`append`, `fsync=False`, against settings with which a power cut can ruin the store",
         pylog_appender(data_dir, some, synced=False),
-        peer_appenders(data_dir, some, synced=False, context=main),
-        target=1.5 if main else None,
-        rounds=7 if main else 1,
+        peer_writers(data_dir, one_by_one(some), weaker_peers(synced=False), synced=False)
+        + bare_writers(data_dir, one_by_one(some), synced=False),
+        rounds=7,
     )
 
 
-@pytest.mark.parametrize(("size", "burst"), [("100 B", True), *((size, False) for size in SIZES)])
-def test_append_many(
-    size: str, burst: bool, compare: Compare, data_dir: Path, scale: Scale
-) -> None:
-    """It outruns the disk, so a long run measures that. The peers' rounds are bursts in both."""
-    batch = values(scale(BATCH_RECORDS), SIZES[size])
+def test_processes(compare: Compare, data_dir: Path, scale: Scale) -> None:
+    some = values(scale(400))
 
-    def ours(topic: pylog.Topic) -> int:
-        topic.append_many(batch)
-        return len(batch)
+    @contextmanager
+    def start(_: pylog.Store, topic: pylog.Topic) -> Iterator[Step]:
+        def serve(line: Line) -> None:
+            while line.recv():
+                line.send(append_each(topic, some))
 
-    def theirs(store: Writer) -> int:
-        store.append_many([batch])
-        return len(batch)
+        def step() -> int:
+            for line in lines:
+                line.send(True)
+            return sum(line.recv() for line in lines)
 
-    kind = "a burst" if burst else "sustained"
-    writer = pylog_writer(
-        data_dir, lambda _, topic: nullcontext(partial(ours, topic)), synced=False
-    )
-    compare(
-        f"`append_many`, 1,000 a call, `fsync=False`, {size}, {kind}",
-        as_burst(writer) if burst else writer,
-        peer_writers(data_dir, theirs, synced=False, context=burst),
-        target=4 if burst else None,
-        rounds=5 if burst else 1,
-    )
+        with ExitStack() as children:
+            lines = [children.enter_context(forked(serve)) for _ in range(4)]
+            yield step
+
+    ours = pylog_writer(data_dir, start, synced=True)
+    rivals = single_writers(data_dir) + shared_syncs(data_dir, 4)
+    compare("`append`, `fsync=True`, 4 processes", ours, rivals, target=2, rounds=7)
+
+
+def test_asyncio_tasks(compare: Compare, data_dir: Path, scale: Scale) -> None:
+    some, stored = values(scale(50)), []
+
+    async def append_in_turn(topic: pylog.aio.Topic) -> None:
+        for value in some:
+            await topic.append(value)
+
+    async def step(store: pylog.aio.Store) -> int:
+        topic = store.topic("log")
+        await asyncio.gather(*(append_in_turn(topic) for _ in range(256)))
+        stored.append(256 * len(some))
+        return stored[-1]
+
+    async def open_store(path: Path) -> pylog.aio.Store:
+        store = await pylog.aio.open(path)
+        await store.create_topic("log")
+        await step(store)
+        return store
+
+    @contextmanager
+    def open_round() -> Iterator[Step]:
+        stored.clear()
+        with scratch(data_dir) as path, asyncio.Runner() as loop:
+            store = loop.run(open_store(path))
+            yield lambda: loop.run(step(store))
+            loop.run(store.close())
+            with pylog.open(path) as reopened:
+                assert count_records(reopened.topic("log")) == sum(stored)
+
+    ours = pylog_contender(open_round, synced=True, backlog=False)
+    rivals = single_writers(data_dir) + shared_syncs(data_dir, 256)
+    compare("`append`, `fsync=True`, 256 asyncio tasks", ours, rivals, target=20, rounds=7)

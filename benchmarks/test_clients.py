@@ -1,44 +1,20 @@
-"""Producers and consumers: their rates, and how soon a waiting consumer wakes."""
+"""Consumers: their rate, and how soon a waiting one wakes."""
 
 import itertools
 import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import pylog
 
 from .data import new_store, values
-from .harness import Compare, RecordFigure, Scale, Step
+from .harness import Compare, RecordFigure, Scale
+from .peers import best_of_each
 from .processes import Line, forked
-from .readers import stocked
-from .writers import peer_appenders, pylog_writer
-
-
-def test_send(compare: Compare, data_dir: Path, scale: Scale) -> None:
-    some = values(scale(100_000))
-
-    @contextmanager
-    def start(store: pylog.Store, _: pylog.Topic) -> Iterator[Step]:
-        def step() -> int:
-            send = producer.send
-            for value in some:
-                send("log", value)
-            producer.flush()
-            return len(some)
-
-        with store.producer() as producer:
-            yield step
-
-    compare(
-        "`send`, flush included, `fsync=False`, against single appends",
-        pylog_writer(data_dir, start, synced=False),
-        peer_appenders(data_dir, some[:1000], synced=False),
-        target=5,
-        rounds=3,
-    )
+from .readers import warm
+from .stock import Shape, stocked
 
 
 def test_poll_in_a_group(compare: Compare, data_dir: Path, scale: Scale) -> None:
@@ -57,13 +33,14 @@ def test_poll_in_a_group(compare: Compare, data_dir: Path, scale: Scale) -> None
                 if received - committed >= 10_000 or received == backlog:
                     consumer.commit()
                     committed = received
-        assert record.value == stock.values[-1]
+        assert record.value == shape.batch[-1]
         assert store.group(group).offsets() == {("log", 0): backlog}
         return received
 
-    with stocked(data_dir, values(backlog)) as stock:
+    shape = Shape(values(1000), backlog // 1000)
+    with stocked(data_dir, shape, best_of_each(False, bulk=True)) as stock, warm(stock) as readers:
         workload = "`poll` in a group, committing every 10,000, against scans"
-        compare(workload, stock.pylog_reader(drain), stock.peer_scanners(), target=2, rounds=5)
+        compare(workload, readers.ours(drain), readers.scanners(), target=2, rounds=7)
 
 
 def _delays_us(

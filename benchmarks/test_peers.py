@@ -5,21 +5,29 @@ from pathlib import Path
 
 import pytest
 
-from .peers import peers, weaker_peers
+from .peers import Peer, peers, queues, weaker_peers
 from .peers.sqlite import SqliteTables
 
-ENTRIES = [(name, s) for s in (False, True) for name in peers(s) | weaker_peers(s)]
+
+def _stores(synced: bool) -> dict[str, Peer]:
+    return peers(synced) | weaker_peers(synced) | queues()
+
+
+ENTRIES = [(name, synced) for synced in (False, True) for name in _stores(synced)]
 
 
 @pytest.mark.parametrize(("name", "synced"), ENTRIES)
 def test_peer_gives_back_each_value_at_its_offset(name: str, synced: bool, data_dir: Path) -> None:
     values = [b"%d" % offset for offset in range(700)]
-    peer = (peers(synced) | weaker_peers(synced))[name]
+    peer = _stores(synced)[name]
     peer.open(data_dir, synced)
     with closing(peer):
         peer.append(values[:3])
         peer.append_many([values[3:600], values[600:]])
+        peer.sync()
         peer.settle()
+    peer.reopen(data_dir)
+    with closing(peer):
         assert peer.scan() == (699, values[-1])
         assert [peer.get([offset]) for offset in range(700)] == values
 

@@ -1,31 +1,68 @@
-"""Check the results file, and the tables made from it."""
+"""Check the results file, and what is made from it."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from .results import Comparison, Figure, Rate, Results
-from .tables import as_markdown
+from .results import Comparison, Cost, Figure, Rate, Results, Row
+from .tables import as_markdown, as_text
 
-RIVALS = [Rate("slow", "peer", 1e3), Rate("fast", "peer", 2e3), Rate("bare", "limit", 6e3)]
+RIVALS = [
+    Rate("sqlite3 (4K pages)", "peer", 1e3, 3, [2.9, 3.1], 3),
+    Rate("lmdb", "peer", 2e3, 1.5, [1.4, 1.6], 21),
+    Rate("pwrite", "limit", 6e3, 0.5, [0.4, 0.6], 21),
+]
 APPENDS = Comparison("append", "records", 3e3, RIVALS, target=2)
+SIZE = Cost("size", "B", 110, {"lmdb": 120, "rocksdb": 105}, 100)
+
+
+def _results(machine: str, time: str, rows: dict[str, list[Row]]) -> Results:
+    return Results(machine, rows, dict.fromkeys(rows, time))
 
 
 def test_a_run_replaces_only_the_rows_of_its_own_tests(tmp_path: Path) -> None:
     path, later = tmp_path / "results.json", Figure("heap", 2, "MiB", None)
-    Results("here", {"a": [Figure("old", 1, "s", None)], "b": [APPENDS]}).merge_into(path)
-    Results("here", {"a": [later]}).merge_into(path)
-    assert list(Results.load(path).rows.items()) == [("a", [later]), ("b", [APPENDS])]
+    _results(
+        "here", "early", {"a": [Figure("old", 1, "s", None)], "b": [APPENDS, SIZE]}
+    ).merge_into(path)
+    _results("here", "late", {"a": [later]}).merge_into(path)
+    merged = Results.load(path)
+    assert list(merged.rows.items()) == [("a", [later]), ("b", [APPENDS, SIZE])]
+    assert merged.times == {"a": "late", "b": "early"}
 
 
 def test_rows_from_another_machine_are_dropped(tmp_path: Path) -> None:
     path = tmp_path / "results.json"
-    Results("there", {"a": [APPENDS]}).merge_into(path)
-    (ours := Results("here", {"b": [APPENDS]})).merge_into(path)
+    _results("there", "early", {"a": [APPENDS]}).merge_into(path)
+    (ours := _results("here", "late", {"b": [APPENDS]})).merge_into(path)
     assert Results.load(path) == ours
 
 
-def test_markdown_judges_against_the_fastest_peer() -> None:
-    results = Results("here", {"x/test_appends.py::a": [APPENDS, Figure("heap", 2, "MiB", 3)]})
-    lines = as_markdown(results).splitlines()
-    assert "## Appends" in lines
-    assert "| append | 3.00k/s | fast | 2.00k/s | 1.50x | 2x MISSED |" in lines
-    assert "| heap | 2.00 MiB | 3 MiB met |" in lines
+def test_a_workload_is_one_line_judged_against_the_fastest_peer() -> None:
+    rows: list[Row] = [
+        APPENDS,
+        replace(APPENDS, pylog=4e3, tenfold=True),
+        Figure("heap", 2, "MiB", 3),
+    ]
+    lines = as_markdown(_results("here", "now", {"test_headline.py::a": rows})).splitlines()
+    assert (
+        "| append | 3k/s | lmdb 2k/s | 1.50x (1.4 to 1.6) | 2x MISSED | 6k/s"
+        " | 4k/s | 1.50x lmdb | 6k/s |"
+    ) in lines
+    assert "| heap | 2 MiB | 3 MiB met |" in lines
+
+
+def test_the_summary_names_each_store_that_wins_and_each_miss() -> None:
+    behind = replace(RIVALS[1], ratio=0.9)
+    rows: list[Row] = [
+        APPENDS,
+        SIZE,
+        Comparison("get", "records", 1, [behind], None, tenfold=True),
+        Comparison("zstd", "records", 1, [replace(behind, name="bare zstd")], 0.7),
+    ]
+    assert as_text(_results("here", "now", {"a": rows})).splitlines()[-5:] == [
+        "Where a peer wins:",
+        "  size: rocksdb",
+        "  get: lmdb at 10x data",
+        "Targets missed:",
+        "  append: 1.50x, not 2x",
+    ]

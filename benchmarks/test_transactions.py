@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +21,10 @@ _COMMITS_A_STEP = 10
 
 def _sqlites(parent: Path, work: Callable[[SqliteTables], int]) -> list[Contender]:
     stores = {f"sqlite3 ({kib}K pages)": SqliteTables(page_bytes=kib << 10) for kib in (1, 4, 64)}
-    return [peer_writer(parent, name, store, work, synced=True) for name, store in stores.items()]
+    writers = [
+        peer_writer(parent, name, store, work, synced=True) for name, store in stores.items()
+    ]
+    return [replace(writer, seconds=0.12) for writer in writers]  # Long enough for checkpoints
 
 
 @pytest.mark.parametrize(("records", "target"), [(10, 0.8), (500, 1.5)])

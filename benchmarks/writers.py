@@ -9,38 +9,37 @@ from typing import TypeVar
 
 import pylog
 
-from .data import count_records, new_store, scratch
+from .data import count_records, new_store, scratch, values
 from .harness import Contender, Step
-from .peers import Writer, limits, peers, weaker_peers
+from .peers import Writer, limits, peers, queues
 from .results import Role
 
 _Writer = TypeVar("_Writer", bound=Writer)
+_Open = Callable[[], AbstractContextManager[Step]]
 
-# pylog syncs in the background every 0.8 s. After a lead-in of one period, a round a little
-# longer than another holds about as much of that work as any stretch of a long run does.
+# Every contender's turn. Too short for background work, which the sustained rows count.
+_LEAD_IN, _SECONDS = 0.005, 0.03
 _SYNC_PERIOD = 0.8
-# Too short for some of a peer's own background work, which errs in its favour.
-_PEER_SECONDS = 0.12
 
 
 def _new_bytes(seconds: float, synced: bool) -> int:
-    return int(seconds * (0.4e9 if synced else 1.5e9))
+    return int(seconds * (0.4e9 if synced else 3e9))
 
 
-def pylog_contender(
-    open_round: Callable[[], AbstractContextManager[Step]], *, synced: bool, backlog: bool
-) -> Contender:
-    """`backlog` says that writes leave syncing for later, as unsynced and journaled ones do."""
-    lead_in = _SYNC_PERIOD if backlog else 0.0
-    seconds = _SYNC_PERIOD + 0.2
-    new_bytes = _new_bytes(lead_in + seconds, synced)
-    return Contender("pylog", open_round, seconds=seconds, lead_in=lead_in, new_bytes=new_bytes)
+def _burst(name: str, open_round: _Open, role: Role, synced: bool) -> Contender:
+    new_bytes = _new_bytes(_LEAD_IN + _SECONDS, synced)
+    return Contender(name, open_round, role, _SECONDS, _LEAD_IN, new_bytes)
 
 
-def as_burst(contender: Contender) -> Contender:
-    """Timed exactly as the peers are: too briefly for anything unsynced to reach the disk."""
-    new_bytes = _new_bytes(2 * _PEER_SECONDS, synced=False)
-    return replace(contender, seconds=_PEER_SECONDS, lead_in=0.0, new_bytes=new_bytes)
+def pylog_contender(open_round: _Open, *, synced: bool, backlog: bool) -> Contender:
+    """`backlog` is for journaled writes, which leave their logs to a background sync.
+
+    SQLite's checkpoints fall within its turn, so such a turn is long enough to hold that sync.
+    """
+    if not backlog:
+        return _burst("pylog", open_round, "peer", synced)
+    new_bytes = _new_bytes(2 * _SYNC_PERIOD, synced)
+    return Contender("pylog", open_round, "peer", _SYNC_PERIOD + 0.1, _SYNC_PERIOD, new_bytes)
 
 
 def pylog_writer(
@@ -49,6 +48,7 @@ def pylog_writer(
     *,
     synced: bool,
     partitions: int = 1,
+    compression: str | None = None,
 ) -> Contender:
     """pylog writing to one topic, which must end up with every record that the steps claim."""
 
@@ -61,13 +61,15 @@ def pylog_writer(
             return records
 
         with new_store(parent) as store:
-            topic = store.create_topic("log", partitions=partitions, fsync=synced)
+            topic = store.create_topic(
+                "log", partitions=partitions, fsync=synced, compression=compression
+            )
             with start(store, topic) as step:
                 counted()
                 yield counted
             assert count_records(topic) == sum(claimed)
 
-    return pylog_contender(open_round, synced=synced, backlog=not synced or partitions > 1)
+    return pylog_contender(open_round, synced=synced, backlog=synced and partitions > 1)
 
 
 def append_each(topic: pylog.Topic, values: Sequence[bytes]) -> int:
@@ -100,29 +102,72 @@ def peer_writer(
                 work(store)  # As for pylog, the first step is not timed.
                 yield partial(work, store)
 
-    new_bytes = _new_bytes(2 * _PEER_SECONDS, synced)
-    return Contender(name, open_round, role, _PEER_SECONDS, new_bytes=new_bytes)
+    return _burst(name, open_round, role, synced)
 
 
 def peer_writers(
-    parent: Path, work: Callable[[Writer], int], *, synced: bool, context: bool
+    parent: Path,
+    work: Callable[[Writer], int],
+    stores: Mapping[str, Writer],
+    *,
+    synced: bool,
+    role: Role = "peer",
 ) -> list[Contender]:
-    """The peers; with `context`, the less durable ones and the bare files too."""
-    entries: dict[Role, Mapping[str, Writer]] = {"peer": peers(synced)}
-    if context:
-        entries |= {"weaker": weaker_peers(synced), "limit": limits(synced)}
     return [
         peer_writer(parent, name, store, work, synced=synced, role=role)
-        for role, stores in entries.items()
         for name, store in stores.items()
     ]
 
 
-def peer_appenders(
-    parent: Path, values: Sequence[bytes], *, synced: bool, context: bool = False
-) -> list[Contender]:
+def one_by_one(values: Sequence[bytes]) -> Callable[[Writer], int]:
     def work(store: Writer) -> int:
         store.append(values)
         return len(values)
 
-    return peer_writers(parent, work, synced=synced, context=context)
+    return work
+
+
+def all_at_once(values: Sequence[bytes]) -> Callable[[Writer], int]:
+    def work(store: Writer) -> int:
+        store.append_many([values])
+        return len(values)
+
+    return work
+
+
+def peer_appenders(
+    parent: Path, values: Sequence[bytes], *, synced: bool, with_queues: bool = False
+) -> list[Contender]:
+    stores = peers(synced) | (queues() if with_queues else {})
+    return peer_writers(parent, one_by_one(values), stores, synced=synced)
+
+
+def bare_writers(parent: Path, work: Callable[[Writer], int], *, synced: bool) -> list[Contender]:
+    return peer_writers(parent, work, limits(synced), synced=synced, role="limit")
+
+
+def single_writers(parent: Path, *, with_queues: bool = False) -> list[Contender]:
+    """The baseline for concurrent writers is the fastest of these, be it a peer or pylog."""
+    some = values(20)
+    ours = replace(pylog_appender(parent, some, synced=True), name="pylog, one writer")
+    return [ours, *peer_appenders(parent, some, synced=True, with_queues=with_queues)]
+
+
+def shared_syncs(parent: Path, writers: int) -> list[Contender]:
+    """The limit for concurrent writers: one write and one fdatasync for a value from each."""
+    return bare_writers(parent, all_at_once(values(writers)), synced=True)
+
+
+def pylog_batcher(
+    parent: Path, batch: Sequence[bytes], compression: str | None = None
+) -> Contender:
+    def step(topic: pylog.Topic) -> int:
+        topic.append_many(batch)
+        return len(batch)
+
+    return pylog_writer(
+        parent,
+        lambda _, topic: nullcontext(partial(step, topic)),
+        synced=False,
+        compression=compression,
+    )

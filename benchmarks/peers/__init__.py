@@ -4,12 +4,14 @@ No one setting is best for every workload, so a store may enter more than once.
 """
 
 from .bare import BareFile
-from .base import Peer, Writer
+from .base import Peer, Reader, Writer
+from .diskcache import DiskCache
 from .lmdb import Lmdb
+from .persist_queue import PersistQueue
 from .rocksdb import RocksDb
 from .sqlite import Sqlite
 
-__all__ = ["Peer", "Writer", "limits", "peers", "weaker_peers"]
+__all__ = ["Peer", "Reader", "Writer", "best_of_each", "limits", "peers", "queues", "weaker_peers"]
 
 
 def peers(synced: bool) -> dict[str, Peer]:
@@ -25,6 +27,21 @@ def peers(synced: bool) -> dict[str, Peer]:
         stores["lmdb (writemap)"] = Lmdb(writemap=True)
         stores["rocksdb (recycled WAL)"] = RocksDb(recycle_wal=True)
     return stores
+
+
+def best_of_each(synced: bool, *, bulk: bool) -> dict[str, Peer]:
+    """Return one setting of each store, for runs too long to repeat with all of them."""
+    names = [
+        "sqlite3 (64K pages)" if bulk else "sqlite3 (1K pages)",
+        "lmdb",
+        "rocksdb (recycled WAL)" if synced else "rocksdb",
+    ]
+    return {name: peers(synced)[name] for name in names}
+
+
+def queues() -> dict[str, Peer]:
+    """Return the libraries that Python programs use as durable queues. Both wrap SQLite."""
+    return {"diskcache": DiskCache(), "persist-queue": PersistQueue()}
 
 
 def weaker_peers(synced: bool) -> dict[str, Peer]:

@@ -1,11 +1,13 @@
-"""The limit for appends: a bare pwrite, followed by fdatasync when synced."""
+"""The limits: a bare pwrite, followed by fdatasync when synced, and a read of mapped memory."""
 
-import functools
+import mmap
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-_RING_BYTES = 64 << 20
+import numpy as np
+
+_RING_BYTES = 8 << 20
 
 
 class BareFile:
@@ -17,6 +19,8 @@ class BareFile:
 
     def __init__(self, *, overwrite: bool = False) -> None:
         self._overwrite = overwrite
+        self._batch: Sequence[bytes] = ()
+        self._bytes = b""
 
     def open(self, directory: Path, synced: bool) -> None:
         self._fd = os.open(directory / "bare", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
@@ -41,13 +45,44 @@ class BareFile:
         self._end = end
 
     def append_many(self, batches: Iterable[Sequence[bytes]]) -> None:
-        # Joining the values is no part of a bare write. Takes a batch's values to be of one size.
-        self.append(_filler(len(batch) * len(batch[0])) for batch in batches)
+        self.append(map(self._joined, batches))
+
+    def _joined(self, batch: Sequence[bytes]) -> bytes:
+        """Joining is no part of a bare write, so a batch that comes again is joined once."""
+        if batch is not self._batch:
+            self._batch, self._bytes = batch, b"".join(batch)
+        return self._bytes
+
+    def sync(self) -> None:
+        os.fdatasync(self._fd)
 
     def close(self) -> None:
         os.close(self._fd)
 
 
-@functools.cache
-def _filler(size_bytes: int) -> bytes:
-    return os.urandom(size_bytes)
+class BareMap:
+    """Reads a `BareFile` whose values are all of one size."""
+
+    def __init__(self, value_bytes: int) -> None:
+        self._value_bytes = value_bytes
+
+    def reopen(self, directory: Path, *, scattered: bool = False) -> None:
+        with (directory / "bare").open("rb") as file:
+            self._map = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        if scattered:
+            self._map.madvise(mmap.MADV_RANDOM)
+
+    def scan(self) -> tuple[int, bytes]:
+        """Passes every byte through the processor, and makes no object for a value."""
+        np.frombuffer(self._map, np.uint8).max()
+        return len(self._map) // self._value_bytes - 1, self._map[-self._value_bytes :]
+
+    def get(self, offsets: Iterable[int]) -> bytes | None:
+        memory, size, value = self._map, self._value_bytes, None
+        for offset in offsets:
+            start = offset * size
+            value = memory[start : start + size]
+        return value
+
+    def close(self) -> None:
+        self._map.close()

@@ -24,15 +24,18 @@ class Writer(Protocol):
     def append_many(self, batches: Iterable[Sequence[bytes]]) -> None:
         """Store each batch with one commit."""
 
+    def sync(self) -> None:
+        """Make all that was written survive a power cut, as cheaply as the store can."""
+
     def close(self) -> None:
         """Release the store."""
 
 
-class Peer(Writer, Protocol):
-    """A store that can be read too."""
+class Reader(Protocol):
+    """Reads what a writer stored."""
 
-    def settle(self) -> None:
-        """Bring what was written into the shape that reads fastest. Call it before timing reads."""
+    def reopen(self, directory: Path, *, scattered: bool = False) -> None:
+        """Open a closed store to read it. `scattered` reads from disk are best not read ahead."""
 
     def scan(self) -> tuple[int, bytes]:
         """Visit every (offset, value) in order, and return the last.
@@ -42,3 +45,13 @@ class Peer(Writer, Protocol):
 
     def get(self, offsets: Iterable[int]) -> bytes | None:
         """Look up each offset by itself, and return the last value."""
+
+    def close(self) -> None:
+        """Release the store."""
+
+
+class Peer(Writer, Reader, Protocol):
+    """A store that does both."""
+
+    def settle(self) -> None:
+        """Bring what was written into the shape that reads fastest. Call it before timing reads."""

@@ -50,8 +50,15 @@ class Lmdb:
             with self._env.begin(self._db, write=True) as transaction:
                 transaction.cursor().putmulti(self._keyed(batch), append=True)
 
-    def settle(self) -> None:
+    def sync(self) -> None:
         self._env.sync(True)
+
+    def settle(self) -> None:
+        self.sync()
+
+    def reopen(self, directory: Path, *, scattered: bool = False) -> None:
+        self._env = lmdb.open(str(directory), max_dbs=1, lock=False, readahead=not scattered)
+        self._db = self._env.open_db(b"log", integerkey=True)
 
     def scan(self) -> tuple[int, bytes]:
         key = value = b""

@@ -25,7 +25,7 @@ class RocksDb:
     def __init__(self, *, recycle_wal: bool = False) -> None:
         self._recycle_wal = recycle_wal
 
-    def open(self, directory: Path, synced: bool) -> None:
+    def _options(self) -> rocksdict.Options:
         table = rocksdict.PlainTableFactoryOptions()
         table.user_key_length = _KEY.size
         table.hash_table_ratio = 0
@@ -38,7 +38,10 @@ class RocksDb:
         if self._recycle_wal:
             options.set_recycle_log_file_num(4)
             options.set_write_buffer_size(_RECYCLED_WAL_BYTES)
-        self._db = rocksdict.Rdict(str(directory), options)
+        return options
+
+    def open(self, directory: Path, synced: bool) -> None:
+        self._db = rocksdict.Rdict(str(directory), self._options())
         if self._recycle_wal:
             # Reach the steady state, in which every WAL file has been filled once before.
             for _ in range(4):
@@ -61,6 +64,14 @@ class RocksDb:
             for key, value in self._keyed(batch):
                 write[key] = value
             self._db.write(write)
+
+    def sync(self) -> None:
+        self._db.flush_wal(True)
+
+    def reopen(self, directory: Path, *, scattered: bool = False) -> None:
+        options = self._options()
+        options.set_advise_random_on_open(scattered)
+        self._db = rocksdict.Rdict(str(directory), options)
 
     def settle(self) -> None:
         self._db.flush()

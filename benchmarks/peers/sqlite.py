@@ -9,6 +9,15 @@ _ROWS_PER_INSERT = 250
 _UNSYNCED_WAL_BYTES = 16 << 20
 
 
+def grow_wal(db: sqlite3.Connection, pages: int, synchronous: str) -> None:
+    """Bring the WAL to its full size now: overwriting it, the steady state, is faster."""
+    db.execute("PRAGMA synchronous = OFF")
+    for version in range(pages):
+        db.execute(f"PRAGMA user_version = {version}")
+    db.execute(f"PRAGMA synchronous = {synchronous}")
+    db.execute("PRAGMA wal_checkpoint(RESTART)")
+
+
 class Sqlite:
     """A table keyed by its row id, which is the offset plus one.
 
@@ -38,11 +47,7 @@ class Sqlite:
             PRAGMA cache_size = -65536;
             CREATE TABLE log(id INTEGER PRIMARY KEY, value BLOB);
         """)
-        # Grow the WAL to its full size now: overwriting it, the steady state, is faster.
-        for version in range(wal_pages):
-            self._db.execute(f"PRAGMA user_version = {version}")
-        self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else self._unsynced}")
-        self._db.execute("PRAGMA wal_checkpoint(RESTART)")
+        grow_wal(self._db, wal_pages, "FULL" if synced else self._unsynced)
 
     def append(self, values: Sequence[bytes]) -> None:
         # With no transaction open, each row commits by itself.
@@ -57,8 +62,16 @@ class Sqlite:
                 execute(_INSERT + ",(?)" * (len(rows) - 1), rows)
             execute("COMMIT")
 
+    def sync(self) -> None:
+        self._db.execute("PRAGMA wal_checkpoint")
+
     def settle(self) -> None:
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def reopen(self, directory: Path, *, scattered: bool = False) -> None:
+        self._db = sqlite3.connect(directory / "log.db", isolation_level=None)
+        self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        self._db.execute(f"PRAGMA mmap_size = {0 if scattered else 1 << 40}")
 
     def scan(self) -> tuple[int, bytes]:
         row_id, value = 0, b""
