@@ -28,7 +28,7 @@ void pl_hold_free(pl_hold *hold);
 enum { PL_GATE_BYTE, PL_USERS_BYTE };
 
 pl_status pl_hold_open(int root, int flags, pl_hold **hold, pl_error *error);
-void pl_hold_release(pl_hold *hold, int64_t byte);
+pl_status pl_hold_release(pl_hold *hold, int64_t byte, pl_error *error);
 
 /* Changes in a child at each fork. */
 extern unsigned pl_fork_epoch;

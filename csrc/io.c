@@ -1,5 +1,6 @@
 #include "io.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -59,6 +60,12 @@ static void *map_file(int fd, size_t size_bytes, bool writable) {
     return data == MAP_FAILED ? NULL : data;
 }
 
+static const char *next_name(void *listing) {
+    errno = 0;
+    const struct dirent *entry = readdir(listing);
+    return entry ? entry->d_name : NULL;
+}
+
 static int64_t now_ms(void) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
@@ -78,6 +85,9 @@ pl_io_table pl_io = {
     .make_directory = make_directory,
     .remove_directory = remove_directory,
     .map = map_file,
+    .lock = pl_byte_lock_set,
+    .probe_lock = pl_byte_lock_probe,
+    .next_name = next_name,
     .reallocate = realloc,
     .now_ms = now_ms,
 };

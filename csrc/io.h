@@ -4,7 +4,7 @@
  * POSIX: -1 or NULL, with errno set. Paths are relative to the descriptor `root`. */
 #pragma once
 
-#include "error.h"
+#include "linux.h"
 
 typedef struct {
     int (*open)(int root, const char *path, int flags);
@@ -19,6 +19,9 @@ typedef struct {
     int (*make_directory)(int root, const char *path);
     int (*remove_directory)(int root, const char *path);
     void *(*map)(int fd, size_t size_bytes, bool writable);
+    int (*lock)(int fd, int64_t byte, pl_byte_lock kind);
+    int (*probe_lock)(int fd, int64_t byte);
+    const char *(*next_name)(void *listing); /* Of a DIR. At its end, NULL with errno 0. */
     void *(*reallocate)(void *memory, size_t size_bytes);
     int64_t (*now_ms)(void);
 } pl_io_table;

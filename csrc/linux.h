@@ -7,11 +7,11 @@
  * otherwise NULL. */
 const char *pl_network_filesystem(int fd);
 
+typedef enum { PL_BYTE_FREE, PL_BYTE_SHARED, PL_BYTE_EXCLUSIVE } pl_byte_lock;
+
 /* ---- C only ---- */
 
 #include <stdatomic.h>
-
-typedef enum { PL_BYTE_FREE, PL_BYTE_SHARED, PL_BYTE_EXCLUSIVE } pl_byte_lock;
 
 /* Locks on one byte of a file, owned by the open file and so released by death. Neither call
  * waits. Both return -1 with errno on failure; EAGAIN from the first means that it is taken. */

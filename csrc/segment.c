@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "crc32c.h"
+#include "io.h"
 
 enum { SEAL_VERSION = 1, NAME_DIGITS = 20 };
 _Static_assert(sizeof(pl_seal) == 256, "the seal's layout is part of the format");
@@ -51,8 +52,8 @@ pl_status pl_segment_find_newest(int root, const char *directory, int64_t *base_
         return PL_IO;
     }
     *base_offset = -1;
-    for (const struct dirent *entry; errno = 0, entry = readdir(listing);) {
-        int64_t found = parse_log_name(entry->d_name);
+    for (const char *name; (name = pl_io.next_name(listing));) {
+        int64_t found = parse_log_name(name);
         if (found > *base_offset)
             *base_offset = found;
     }

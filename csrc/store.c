@@ -113,8 +113,8 @@ static pl_status attach_writer(pl_store *store, pl_error *error) {
     pl_hold_free(store->identity);
     store->identity = hold;
     store->attached_epoch = pl_fork_epoch;
-    pl_hold_release(hold, PL_GATE_BYTE);
-    return PL_OK;
+    /* An opener that fails here closes the store, which frees the gate after all. */
+    return pl_hold_release(hold, PL_GATE_BYTE, error);
 }
 
 bool pl_store_is_attached(const pl_store *store) {
@@ -185,14 +185,14 @@ bool pl_store_owner_is_alive(pl_store *store, uint64_t owner) {
     pl_error ignored;
     if (begin_call(store, &ignored) != PL_OK)
         return true;
-    bool alive = pl_byte_lock_probe(store->probe_fd, (int64_t)owner) != PL_BYTE_FREE;
+    bool alive = pl_io.probe_lock(store->probe_fd, (int64_t)owner) != PL_BYTE_FREE;
     pl_store_leave(store);
     return alive;
 }
 
 bool pl_store_has_writer(pl_store *store) {
     return !store->readonly ||
-           (store->page && pl_byte_lock_probe(store->probe_fd, PL_USERS_BYTE) == PL_BYTE_SHARED);
+           (store->page && pl_io.probe_lock(store->probe_fd, PL_USERS_BYTE) == PL_BYTE_SHARED);
 }
 
 uint64_t *pl_store_catalog_version(pl_store *store) {

@@ -55,14 +55,14 @@ static pl_status settle(pl_partition *partition, const pl_extent *extent, bool a
 }
 
 static pl_status snapshot(pl_store *store, pl_partition *const *partitions, size_t count,
-                          pl_extent *extents, size_t *failed, pl_error *error) {
+                          pl_extent *extents, pl_error *error) {
     for (int64_t deadline_ns = 0;; sched_yield()) {
         bool has_writer = pl_store_has_writer(store), again = false;
         uint64_t commits = has_writer ? store->page->commits : 0;
         for (size_t i = 0; i < count; i++)
             read_extent(partitions[i], has_writer, &extents[i]);
-        for (*failed = 0; *failed < count; ++*failed)
-            PL_TRY(settle(partitions[*failed], &extents[*failed], count == 1, &again, error));
+        for (size_t i = 0; i < count; i++)
+            PL_TRY(settle(partitions[i], &extents[i], count == 1, &again, error));
         if (!again &&
             (count == 1 || !has_writer || (commits % 2 == 0 && commits == store->page->commits)))
             return PL_OK;
@@ -78,12 +78,11 @@ static pl_status snapshot(pl_store *store, pl_partition *const *partitions, size
 }
 
 pl_status pl_snapshot(pl_partition *const *partitions, size_t count, pl_extent *extents,
-                      size_t *failed, pl_error *error) {
-    *failed = count;
+                      pl_error *error) {
     if (count == 0)
         return PL_OK;
     pl_store *store = partitions[0]->store;
-    PL_RETURN_ENTERED(store, error, snapshot(store, partitions, count, extents, failed, error));
+    PL_RETURN_ENTERED(store, error, snapshot(store, partitions, count, extents, error));
 }
 
 static int64_t find_moved(pl_partition *const *partitions, const int64_t *offsets, size_t count,

@@ -14,9 +14,9 @@ typedef struct {
 } pl_extent;
 
 /* The extents of several partitions at one moment, in which each commit is whole or absent. A
- * writable store first recovers those that need it; on failure, `*failed` says which. */
+ * writable store first recovers those that need it. */
 pl_status pl_snapshot(pl_partition *const *partitions, size_t count, pl_extent *extents,
-                      size_t *failed, pl_error *error);
+                      pl_error *error);
 
 /* Holds while a word in shared or private memory keeps its value. */
 typedef struct {

@@ -80,8 +80,12 @@ class Damage:
     offsets: range | None
     reason: str
 
+    def _place(self) -> str:
+        is_whole_file = self.byte == 0 and (not self.offsets or "missing" in self.reason)
+        return self.path if is_whole_file else f"{self.path} at byte {self.byte}"
+
     def __str__(self) -> str:
-        text = f"{self.path} at byte {self.byte}: {self.reason}"
+        text = f"{self._place()}: {self.reason}"
         if not self.offsets:
             return text
         first, last = self.offsets.start, self.offsets.stop - 1

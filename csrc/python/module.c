@@ -47,9 +47,9 @@ static struct PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_records", .m_size = -1, .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__records(void) {
-    PyTypeObject *types[] = {&py_record_type,  &py_mapping_type, &py_cursor_type,
-                             &py_lookup_type,  &py_route_type,   &py_staging_type,
-                             &py_cleaner_type, &py_topic_type,   &py_producer_type};
+    PyTypeObject *types[] = {&py_record_type,   &py_mapping_type, &py_cursor_type,  &py_lookup_type,
+                             &py_route_type,    &py_staging_type, &py_cleaner_type, &py_topic_type,
+                             &py_producer_type, &py_section_type};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]) < 0)

@@ -49,6 +49,9 @@ PyObject *py_decode_headers(PyObject *module, PyObject *encoded);
 /* mapping.c */
 extern PyTypeObject py_mapping_type;
 
+/* section.c */
+extern PyTypeObject py_section_type;
+
 /* reader.c */
 extern PyTypeObject py_cursor_type;
 

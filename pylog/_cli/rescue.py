@@ -51,11 +51,6 @@ def _indented(text: str) -> None:
         output.line(f"    {line}")
 
 
-def _place(finding: Damage) -> str:
-    is_whole_file = finding.byte == 0 and (not finding.offsets or "missing" in finding.reason)
-    return finding.path if is_whole_file else f"{finding.path} at byte {finding.byte}"
-
-
 def _reason(finding: Damage) -> str:
     if not (offsets := finding.offsets):
         return finding.reason
@@ -68,7 +63,7 @@ def _print_damage(report: Report, *, is_salvaged: bool) -> None:
     """Neighbours with the same advice share it."""
     for advice, group in groupby(report.damage, report.advice):
         for finding in group:
-            output.line(f"DAMAGE: {_place(finding)}")
+            output.line(f"DAMAGE: {finding._place()}")
             _indented(_reason(finding))
         if not (is_salvaged and "run pylog salvage" in advice):
             _indented(f"What to do: {advice}.")
@@ -81,7 +76,7 @@ def _print_harmless(report: Report) -> None:
         kinds.setdefault(re.sub(r"\d+", "", finding.reason), []).append(finding)
     for first, *others in kinds.values():
         more = f", and {output.count(len(others), 'more place')}" if others else ""
-        output.line(f"harmless: {_place(first)}{more}")
+        output.line(f"harmless: {first._place()}{more}")
         _indented(_reason(first))
         if (advice := report.advice(first)) != "nothing":
             _indented(f"What to do: {advice}.")

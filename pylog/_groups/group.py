@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from pylog import _native
 from pylog._api.group import Group
@@ -63,14 +62,15 @@ class LocalGroup(Group):
             if name in named or self.name in entry.settings.retain_for
         ]
 
-    @contextmanager
-    def _while_empty(self, action: str) -> Iterator[None]:
+    def _while_empty(self, action: str) -> _native.Section[None]:
         self._storage.check_writable()
         directory = self._storage.directory
-        with directory.lock(self._file.lock_name):
+
+        def check() -> None:
             self._check_empty(action)
             self._commits.table.settle(directory.timeout)
-            yield
+
+        return directory.lock_and(self._file.lock_name, check)
 
     def seek(self, to: Place, *, topic: str | None = None) -> None:
         with self._while_empty("seek"):

@@ -16,7 +16,7 @@ from typing import Any
 
 from pylog._errors import Fenced, Unsupported
 from pylog._groups.roster import MOST_MEMBERS, Roster, RosterFile, Seat
-from pylog._native import now_ms
+from pylog._native import Section, now_ms
 from pylog._native.directory import Guard, Words
 from pylog._native.files import Hold
 from pylog._storage.storage import Storage
@@ -94,9 +94,9 @@ class Membership:
 
     def join(self, patience: float = _LOCK_PATIENCE) -> bool:
         self.forget()
-        if (lock := self._file.directory.try_lock(self._file.lock_name, patience)) is None:
-            return False
-        with lock:
+        with self._try_lock(patience) as held:
+            if not held:
+                return False
             self.page = page = self._file.map_page()
             roster = self._file.read()
             self._evict(roster, self._find_gone(roster))
@@ -106,21 +106,27 @@ class Membership:
             for topic in set(self._profile["topics"]) - roster.first_counts.keys():
                 roster.first_counts[topic] = self._count_known(topic)
             self._first_counts = roster.first_counts
-            life = self._file.directory.hold()
+            self._life = self._file.directory.hold()
             profile = {**self._profile, "host": socket.gethostname(), "pid": os.getpid()}
-            seat = Seat(life.new_owner(), min(free), profile)
-            page.values[seat.token_word] = seat.owner
-            roster.seats[seat.owner] = seat
-            roster.rebalance(self._counts(roster))
-            self._publish(roster)
-            self._life, self._seat, self._polls_word = life, seat, seat.polls_word
+            try:
+                seat = Seat(self._life.new_owner(), min(free), profile)
+                page.values[seat.token_word] = seat.owner
+                roster.seats[seat.owner] = seat
+                roster.rebalance(self._counts(roster))
+                self._publish(roster)
+            except BaseException:
+                self.forget()  # Or the traceback would keep alive a member that never polls.
+                raise
+            self._seat, self._polls_word = seat, seat.polls_word
         return True
 
     def leave(self) -> None:
         was_member = self.is_member()
         self.forget()
-        if was_member and (lock := self._try_lock()):
-            with lock:
+        if not was_member:
+            return
+        with self._try_lock() as held:
+            if held:
                 roster = self._file.read()
                 self._tidy(roster)
                 self._publish(roster)
@@ -132,9 +138,9 @@ class Membership:
             return
         if not (released or self._claimable(roster) or self._is_stale(roster)):
             return
-        if (lock := self._try_lock()) is None:
-            return
-        with lock:
+        with self._try_lock() as held:
+            if not held:
+                return
             roster, self._last_read = self._file.read(), None
             if not self._adopt(roster):
                 return
@@ -156,8 +162,8 @@ class Membership:
             self._last_read = version, self._file.read()
         return self._last_read[1]
 
-    def _try_lock(self) -> Hold | None:
-        return self._file.directory.try_lock(self._file.lock_name, _LOCK_PATIENCE)
+    def _try_lock(self, patience: float = _LOCK_PATIENCE) -> Section[bool]:
+        return self._file.directory.try_lock(self._file.lock_name, patience)
 
     def _adopt(self, roster: Roster) -> bool:
         """Take this member's seat from the roster. False if it has none any more."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pylog._inspect import dump_files, paths
 from pylog._inspect.dump_log import Entry, dump_log, hex_entries, is_log
-from pylog._native.directory import as_storage_error
+from pylog._native.status import as_storage_error
 from pylog._storage.broker.layout import parse_partition_name
 from pylog._storage.sources import CopyingSource
 
@@ -19,7 +19,7 @@ from pylog._storage.sources import CopyingSource
 def dump(path: str | os.PathLike[str], *, records: bool, hex: bool) -> Iterator[Entry]:
     """A directory gives the files that are understood, and those of its partitions."""
     target = paths.resolve(path)
-    if target.is_file():
+    if paths.is_file(target):
         yield from _dump_file(target, target.name, records, hex)
         return
     files = list(_files_in(target))
@@ -33,10 +33,11 @@ def _files_in(directory: Path, *, is_top: bool = True) -> Iterator[Path]:
     with as_storage_error("list", str(directory)):
         children = sorted(directory.iterdir())
     for child in children:
-        if child.is_file() and (is_log(child.name) or dump_files.decoder_for(child.name)):
+        if paths.is_file(child) and (is_log(child.name) or dump_files.decoder_for(child.name)):
             yield child
     if is_top:
-        named = [(parse_partition_name(each.name), each) for each in children if each.is_dir()]
+        folders = filter(paths.is_directory, children)
+        named = [(parse_partition_name(each.name), each) for each in folders]
         for _, child in sorted((name[:2], each) for name, each in named if name):
             yield from _files_in(child, is_top=False)
 

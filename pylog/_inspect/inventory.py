@@ -70,10 +70,10 @@ def _is_store(root: Path, partitions: str = "*") -> bool:
 
 def find_scope(target: Path) -> Scope | None:
     """None unless pylog wrote it."""
-    if target.is_dir() and _is_store(target):
+    if paths.is_directory(target) and _is_store(target):
         return Scope(target)
     directory, base_offset = target, None
-    if not target.is_dir():
+    if not paths.is_directory(target):
         segment = names.parse_segment_name(target.name)
         if segment is None or segment.suffix != names.LOG:
             return None

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from pylog._closing import Closing
 from pylog._errors import CorruptLog, StorageError
-from pylog._native.directory import Directory, as_storage_error
+from pylog._native.directory import Directory
+from pylog._native.status import as_storage_error
 from pylog._settings import is_topic_name
 from pylog._storage import identity, names
 from pylog._storage.broker.layout import parse_partition_name
@@ -86,7 +87,7 @@ def open_path(
     """`uncommitted` shows a broker's aborted and open transactions too."""
     target = resolve(path)
     opener = _Opener(mmap, Isolation.UNCOMMITTED if uncommitted else isolation, open_directory)
-    if target.is_file():
+    if is_file(target):
         return opener.segment_in_place(target) or opener.lone_file(target)
     if is_partition(target):
         return opener.partition_in_place(target) or opener.lone_partition(target)
@@ -107,9 +108,19 @@ def resolve(path: str | os.PathLike[str]) -> Path:
         raise ValueError("the path is empty")
     with as_storage_error("open", os.fspath(path)):
         target = Path(os.path.realpath(path, strict=True))
-    if not (target.is_dir() or target.is_file()):
+    if not (is_directory(target) or is_file(target)):
         raise ValueError(f"{path} is neither a directory nor a regular file")
     return target
+
+
+def is_directory(path: Path) -> bool:
+    with as_storage_error("stat", str(path)):
+        return path.is_dir()
+
+
+def is_file(path: Path) -> bool:
+    with as_storage_error("stat", str(path)):
+        return path.is_file()
 
 
 def is_partition(directory: Path) -> bool:
@@ -131,8 +142,9 @@ def place_of(directory: Path, otherwise: str) -> tuple[str, int]:
 
 
 def holds_pylog_partitions(root: Path, partitions: str = "*") -> bool:
-    has_state = any(root.glob(f"{partitions}/{names.STATE_FILE}"))
-    return has_state and not (root / "meta.properties").exists()
+    with as_storage_error("list", str(root)):
+        has_state = any(root.glob(f"{partitions}/{names.STATE_FILE}"))
+        return has_state and not (root / "meta.properties").exists()
 
 
 @dataclass(frozen=True, slots=True)

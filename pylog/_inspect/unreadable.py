@@ -51,7 +51,7 @@ class _ForgivingDirectory(Directory):
     def open_if_present(self, path: str, flags: int = os.O_RDONLY) -> File | None:
         with self._unreadables.noting(path):
             file = super().open_if_present(path, flags)
-            if file is not None and stat.S_ISDIR(os.fstat(file.handle.fd).st_mode):
+            if file is not None and stat.S_ISDIR(file.status().st_mode):
                 file.close()
                 raise StorageError(errno.EISDIR, "open failed", path)
             return file

@@ -77,10 +77,10 @@ class Chores:
 
     def _delete_dead_files(self) -> None:
         """Left for later if another is at work on the partition, or a scan has pinned it."""
-        if files.needs_sweep(self.partition.view()) and (
-            hold := self.partition.try_maintenance_lock(self._patience)
-        ):
-            with hold:
+        if not files.needs_sweep(self.partition.view()):
+            return
+        with self.partition.try_maintenance_lock(self._patience) as held:
+            if held:
                 self._log.entry()  # The directory may by now be a new topic's.
                 files.sweep(self.partition)
 
@@ -150,9 +150,10 @@ class Chores:
         eager = eager or self.partition.handle.maintenance_error is not None
         if self._plan(eager) is None:
             return NOTHING
-        if (hold := self.partition.try_maintenance_lock(self._patience)) is None:
-            raise self._log.storage.directory.timed_out(names.maintenance_lock(self.partition.path))
-        with hold:
+        with self.partition.try_maintenance_lock(self._patience) as held:
+            if not held:
+                name = names.maintenance_lock(self.partition.path)
+                raise self._log.storage.directory.timed_out(name)
             self._log.entry()  # The directory may by now be a new topic's.
             try:
                 return self._run_passes(should_stop, eager)
@@ -162,9 +163,10 @@ class Chores:
 
     def _run_passes(self, should_stop: ShouldStop, eager: bool) -> Removed:
         """Ends though appends go on: no pass looks past what was closed at the first."""
-        if not files.sweep(self.partition) or (pins := files.exclude_pins(self.partition)) is None:
-            raise compaction.pinned(self.partition)
-        pins.close()
+        swept = files.sweep(self.partition)
+        with files.exclude_pins(self.partition) as excluded:
+            if not (swept and excluded):
+                raise compaction.pinned(self.partition)
         goal = self.partition.view().extent.active.base_offset
         removed: list[Removed] = []
         while self.settings.compacts and (plan := self._plan(eager or bool(removed), goal)):

@@ -167,9 +167,9 @@ class Pass:
             first_arrival_ms=min(each.first_arrival_ms for each in inputs),
             last_arrival_ms=max(each.last_arrival_ms for each in inputs),
         )
-        if (hold := files.exclude_pins(partition)) is None:
-            raise pinned(partition)
-        with hold:
+        with files.exclude_pins(partition) as excluded:
+            if not excluded:
+                raise pinned(partition)
             if cleaner.tombstone_offset:
                 partition.handle.checkpoint(Progress(tombstone_offset=cleaner.tombstone_offset))
             seal = Seal(summary, cleaner.first_horizon_ms)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pylog._native.files import Hold
+from pylog._native import Section
 from pylog._native.segments import Indexes, Seal
 from pylog._storage import names
 from pylog._storage.layout import Layout, read_layout
@@ -21,8 +21,8 @@ CLEANED_LOG, CLEANED_SEAL = names.LOG + names.CLEANED, names.SEAL + names.CLEANE
 _PIN_TIMEOUT = 0.01
 
 
-def exclude_pins(partition: Partition) -> Hold | None:
-    """None while a scan needs the segments to stay."""
+def exclude_pins(partition: Partition) -> Section[bool]:
+    """For a with-block, whose value is False while a scan needs the segments to stay."""
     return partition.home.directory.try_lock(names.pin_lock(partition.path), _PIN_TIMEOUT)
 
 
@@ -46,9 +46,9 @@ def sweep(partition: Partition) -> bool:
     dead = _dead_files(layout, view.shelf.bases[0])
     if not view.extent.live or not (dead or _is_mid_swap(view, layout) or needs_sweep(view)):
         return True
-    if (hold := exclude_pins(partition)) is None:
-        return False
-    with hold:
+    with exclude_pins(partition) as excluded:
+        if not excluded:
+            return False
         if _is_mid_swap(view, layout):
             _settle_swaps(partition, layout)
         for name in dead:

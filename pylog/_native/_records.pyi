@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterable
 from collections.abc import Mapping as _Mapping
-from typing import Any, Self, TypeAlias, final
+from typing import Any, Generic, Self, TypeAlias, TypeVar, final
 
 from _typeshed import ReadableBuffer, WriteableBuffer
 
@@ -10,6 +10,15 @@ from pylog._values import Position
 Data: TypeAlias = ReadableBuffer | str | None
 Headers: TypeAlias = _Mapping[str, Data] | Iterable[tuple[str, Data]] | None
 _Headers: TypeAlias = tuple[tuple[str, bytes | None], ...]
+_T = TypeVar("_T")
+
+@final
+class Section(Generic[_T]):
+    """A with-block that starts by calling `take`, and closes the hold however it ends."""
+
+    def __new__(cls, hold: int, take: Callable[[], _T], /) -> Self: ...
+    def __enter__(self) -> _T: ...
+    def __exit__(self, *exception: object) -> None: ...
 
 @final
 class Record:

@@ -7,24 +7,17 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pylog._errors import Closed, StorageError, Unavailable
+from pylog._native import Section
 from pylog._native._engine import ffi, lib
 from pylog._native.files import File, Hold
-from pylog._native.status import address_of, call
+from pylog._native.status import address_of, as_storage_error, call
+
+T = TypeVar("T")
 
 PAGE_BYTES = 4096
-
-
-@contextmanager
-def as_storage_error(action: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except StorageError:
-        raise
-    except OSError as error:
-        raise StorageError(error.errno, f"{action} failed: {error.strerror}", path) from None
 
 
 @contextmanager
@@ -147,17 +140,25 @@ class Directory:
     def hold(self) -> Hold:
         return Hold(self.handle)
 
-    def try_lock(self, name: str, timeout: float = 0.0) -> Hold | None:
-        hold = self.hold()
-        if hold.lock(lock_byte(name), timeout):
-            return hold
-        hold.close()
-        return None
+    def try_lock(self, name: str, timeout: float = 0.0) -> Section[bool]:
+        """For a with-block, whose value says whether it has the lock."""
+        return self.hold().section(lambda hold: hold.lock(lock_byte(name), timeout))
 
-    def lock(self, name: str) -> Hold:
-        if (hold := self.try_lock(name, self.timeout)) is None:
-            raise self.timed_out(name)
-        return hold
+    def lock(self, name: str) -> Section[None]:
+        return self.lock_and(name, lambda: None)
+
+    def lock_and(self, name: str, prepare: Callable[[], T]) -> Section[T]:
+        """For a with-block, whose value `prepare` gives under the lock.
+
+        A generator around lock() would not do: an interrupt can leave one suspended.
+        """
+
+        def take(hold: Hold) -> T:
+            if not hold.lock(lock_byte(name), self.timeout):
+                raise self.timed_out(name)
+            return prepare()
+
+        return self.hold().section(take)
 
     def timed_out(self, name: str) -> Unavailable:
         return Unavailable(f"timed out waiting for {name}: a live process or thread holds its lock")

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from pylog._closing import Closing
 from pylog._errors import Unavailable
-from pylog._native import Mapping
+from pylog._native import Mapping, Section
 from pylog._native._engine import ffi, lib
-from pylog._native.status import call
+from pylog._native.status import address_of, as_storage_error, call
+
+T = TypeVar("T")
 
 
 class File(Closing):
@@ -28,11 +31,15 @@ class File(Closing):
         call(lib.pl_file_size, self.handle, size_bytes)
         return int(size_bytes[0])
 
+    def status(self) -> os.stat_result:
+        with as_storage_error("stat", self.path):
+            return os.fstat(self.handle.fd)
+
     def modified_ms(self) -> int:
-        return os.fstat(self.handle.fd).st_mtime_ns // 1_000_000
+        return self.status().st_mtime_ns // 1_000_000
 
     def inode(self) -> int:
-        return os.fstat(self.handle.fd).st_ino
+        return self.status().st_ino
 
     def read(self, position: int, size_bytes: int) -> memoryview:
         """Shorter only at the end of the file."""
@@ -45,7 +52,10 @@ class File(Closing):
         return memoryview(Mapping(self.handle.fd, os.fsencode(self.path), size_bytes))
 
     def write(self, position: int, data: bytes | bytearray | memoryview) -> None:
-        call(lib.pl_file_write, self.handle, ffi.from_buffer(data), len(data), position)
+        # Released at once, as wherever a frame would keep it: CPython crashes when it collects a
+        # traceback's cycle that holds both a memoryview and a buffer taken from it.
+        with ffi.from_buffer(data) as raw:
+            call(lib.pl_file_write, self.handle, raw, len(data), position)
 
     def sync(self) -> None:
         call(lib.pl_file_sync, self.handle)
@@ -54,7 +64,7 @@ class File(Closing):
         lib.pl_file_close(self.handle)
 
 
-class Hold(Closing):
+class Hold:
     """Locks on bytes of the store's lock file. Closing, collection and death release them all."""
 
     __slots__ = ("_handle",)
@@ -64,16 +74,12 @@ class Hold(Closing):
         call(lib.pl_store_open_hold, store, opened)
         self._handle = ffi.gc(opened[0], lib.pl_hold_free)
 
-    def lock(self, byte: int, timeout: float, *, shared: bool = False) -> bool:
-        """False if the time runs out. An exception closes the hold, lest its traceback keep it."""
-        try:
-            return self._poll(byte, timeout, shared)
-        except BaseException:
-            self.close()
-            raise
+    def section(self, take: Callable[[Hold], T]) -> Section[T]:
+        """A with-block that starts with `take`. Not even Ctrl-C leaves its locks held."""
+        return Section(address_of(self._handle), lambda: take(self))
 
-    def _poll(self, byte: int, timeout: float, shared: bool) -> bool:
-        """The kernel's own wait has no timeout."""
+    def lock(self, byte: int, timeout: float, *, shared: bool = False) -> bool:
+        """False if the time runs out. It polls, since the kernel's own wait has no timeout."""
         deadline, pause = time.monotonic() + timeout, 0.0001
         while True:
             try:

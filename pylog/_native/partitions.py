@@ -130,7 +130,7 @@ def snapshot(handles: Sequence[Handle]) -> list[Extent]:
     count = len(handles)
     extents = ffi.new(_EXTENTS, count)
     pointers = [handle.pointer for handle in handles]
-    handles[0].directory.call(lib.pl_snapshot, pointers, count, extents, ffi.new(_SIZE))
+    handles[0].directory.call(lib.pl_snapshot, pointers, count, extents)
     data = ffi.buffer(extents)
     return [
         Extent._make(

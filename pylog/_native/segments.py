@@ -110,9 +110,9 @@ class Indexes(NamedTuple):
     def extended(self, batches: Bytes, interval_bytes: int) -> Indexes:
         """Extended over batches that are known to be well formed."""
         summary, entries = self._start()
-        data = ffi.from_buffer(batches)
-        if not lib.pl_summary_add_all(summary, data, len(batches), interval_bytes, entries):
-            raise MemoryError
+        with ffi.from_buffer(batches) as data:
+            if not lib.pl_summary_add_all(summary, data, len(batches), interval_bytes, entries):
+                raise MemoryError
         return self._with(summary, entries)
 
     def finished(self) -> Indexes:
@@ -165,10 +165,11 @@ def parse_header(data: Bytes) -> BatchHeader | None:
 
 def is_intact(data: Bytes) -> bool:
     """Whether `data` starts with a whole batch whose CRC holds."""
-    batch, raw = ffi.new("pl_batch *"), ffi.from_buffer(data)
-    if len(data) < BATCH_HEADER_BYTES or lib.pl_batch_parse(raw, batch):
-        return False
-    return bool(batch.size_bytes <= len(data) and lib.pl_batch_crc_matches(raw, batch))
+    batch = ffi.new("pl_batch *")
+    with ffi.from_buffer(data) as raw:
+        if len(data) < BATCH_HEADER_BYTES or lib.pl_batch_parse(raw, batch):
+            return False
+        return bool(batch.size_bytes <= len(data) and lib.pl_batch_crc_matches(raw, batch))
 
 
 def crc32c(data: Bytes, crc: int = 0) -> int:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pylog import _errors
@@ -46,6 +47,18 @@ def call(function: Callable[..., int], *arguments: Any, timeout: float = 0.0) ->
         if status != lib.PL_BUSY or time.monotonic() - started >= timeout:
             path, reason = ffi.string(error.path), ffi.string(error.reason).decode()
             raise make_error(status, error.os_errno, error.byte, path, reason)
+
+
+@contextmanager
+def as_storage_error(action: str, path: str) -> Iterator[None]:
+    """For the few file calls that Python makes by itself."""
+    try:
+        yield
+    except _errors.StorageError:
+        raise
+    except OSError as error:
+        reason = f"{action} failed: {error.strerror}"
+        raise _errors.StorageError(error.errno, reason, path) from None
 
 
 def address_of(pointer: Any) -> int:

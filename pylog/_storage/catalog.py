@@ -6,12 +6,12 @@ Every process caches it, and a counter in the store's page tells when to read it
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from pylog._errors import Unsupported
+from pylog._native import Section
 from pylog._native.directory import Directory, Guard
 from pylog._settings import MIB, MOST_PARTITIONS, Settings, is_internal, is_topic_name, resolve
 from pylog._storage.documents import damaged, read_document, reserve_space, write_document
@@ -84,10 +84,9 @@ class CatalogFile:
         catalog = self._read(NO_VERSION if version % 2 else version)
         if version % 2 and not self._directory.readonly:
             # Its writer has not synced it yet, or died first. Nothing may be built on it before.
-            hold = self._directory.try_lock(CATALOG_LOCK)
-            self._directory.sync()
-            if hold is not None:
-                with hold:
+            with self._directory.try_lock(CATALOG_LOCK) as held:
+                self._directory.sync()
+                if held:
                     self._set_changing(False)
         return catalog
 
@@ -105,11 +104,14 @@ class CatalogFile:
         if self._version.values[0] % 2 != changing:
             self._version.values[0] = (self._version.values[0] + 1) % 2**63
 
-    @contextmanager
-    def editing(self) -> Iterator[dict[str, Any]]:
+    def editing(self, tidy: Callable[[dict[str, Any]], object] = id) -> Section[dict[str, Any]]:
         """Hold the catalog's lock, and give a copy of the document to change and save()."""
-        with self._directory.lock(CATALOG_LOCK):
-            yield copy.deepcopy(self.current().document)
+
+        def draft() -> dict[str, Any]:
+            tidy(document := copy.deepcopy(self.current().document))
+            return document
+
+        return self._directory.lock_and(CATALOG_LOCK, draft)
 
     def save(self, document: dict[str, Any]) -> None:
         # What was once allowed must stay readable, so the inflate limit remembers it.

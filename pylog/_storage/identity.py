@@ -33,9 +33,9 @@ def id_bytes(spelling: str) -> bytes:
 
 def make_directories(path: str, timeout: float) -> None:
     """Create `path` and its missing parents."""
-    if os.path.isdir(path):
-        return
     parent, name = os.path.split(path)
+    if not name or os.path.isdir(path):
+        return
     make_directories(parent, timeout)
     directory = Directory(parent, readonly=False, timeout=timeout)
     try:

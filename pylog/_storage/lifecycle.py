@@ -8,11 +8,12 @@ that cannot finish holds up nothing but a new topic of the same name.
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from pylog._errors import StorageError, TopicExists, TopicNotFound, Unavailable
+from pylog._native import Section
 from pylog._native.directory import Directory, ignoring
 from pylog._native.partitions import Handle
 from pylog._settings import merge
@@ -23,12 +24,9 @@ from pylog._storage.log import TopicLog
 from pylog._storage.storage import Storage
 
 
-@contextmanager
-def _editing(storage: Storage) -> Iterator[dict[str, Any]]:
+def _editing(storage: Storage) -> Section[dict[str, Any]]:
     storage.check_writable()
-    with storage.catalog_file.editing() as document:
-        _try_deletions(storage, document)
-        yield document
+    return storage.catalog_file.editing(lambda document: _try_deletions(storage, document))
 
 
 def _add_partitions(directory: Directory, name: str, stored: dict[str, Any], first: int) -> None:
@@ -116,9 +114,9 @@ def _finish_deletion(storage: Storage, document: dict[str, Any], name: str, time
         path = names.partition_directory(name, index)
         with ignoring(errno.ENOENT, errno.ENOTDIR), suppress(TopicNotFound):
             Handle(directory, path, id_bytes(stored["id"]), index, 0).retire(timeout)
-            if (hold := directory.try_lock(names.maintenance_lock(path), timeout)) is None:
-                raise directory.timed_out(names.maintenance_lock(path))
-            with hold:
+            with directory.try_lock(names.maintenance_lock(path), timeout) as held:
+                if not held:
+                    raise directory.timed_out(names.maintenance_lock(path))
                 directories.remove(directory, path)
     directory.sync()
     del document["deleting"][name]

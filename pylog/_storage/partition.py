@@ -14,7 +14,7 @@ from itertools import chain
 from typing import TypeVar
 
 from pylog._errors import CorruptLog, Error, StorageError
-from pylog._native import Lookup, Record
+from pylog._native import Lookup, Record, Section
 from pylog._native.directory import Directory, Guard, ignoring, lock_byte
 from pylog._native.files import Hold
 from pylog._native.partitions import Extent, Handle, snapshot
@@ -119,15 +119,12 @@ class Partition:
         rebuilt = [segment for segment in segments if segment.rebuilt is not None]
         if not rebuilt or self.home.directory.readonly or view.shelf.layout.swapped:
             return
-        with suppress(StorageError):
-            if (hold := self.try_maintenance_lock()) is None:
-                return
-            with hold:
-                for segment in rebuilt if self.is_valid(view) else ():
-                    _log.info("rebuilding the indexes of %s", segment.path())
-                    segment.write_back()
+        with suppress(StorageError), self.try_maintenance_lock() as held:
+            for segment in rebuilt if held and self.is_valid(view) else ():
+                _log.info("rebuilding the indexes of %s", segment.path())
+                segment.write_back()
 
-    def try_maintenance_lock(self, timeout: float = 0.0) -> Hold | None:
+    def try_maintenance_lock(self, timeout: float = 0.0) -> Section[bool]:
         return self.home.directory.try_lock(names.maintenance_lock(self.path), timeout)
 
     def consistently(self, action: Callable[[View], T], extent: Extent | None = None) -> T:
@@ -202,10 +199,13 @@ def pin(partitions: Sequence[Partition]) -> Hold | None:
     directory = partitions[0].home.directory
     with ignoring(errno.ENOENT):  # A read-only copy may have no lock file, and then no writer.
         hold = directory.hold()
-        for partition in partitions:
-            name = names.pin_lock(partition.path)
-            if not hold.lock(lock_byte(name), directory.timeout, shared=True):
-                hold.close()
-                raise directory.timed_out(name)
+        try:
+            for partition in partitions:
+                name = names.pin_lock(partition.path)
+                if not hold.lock(lock_byte(name), directory.timeout, shared=True):
+                    raise directory.timed_out(name)
+        except BaseException:
+            hold.close()
+            raise
         return hold
     return None

@@ -6,10 +6,8 @@ The key is the id in UTF-8. The value is an i16 version, 0, and the sequence as 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from pylog._native import Staging
+from pylog._native import Section, Staging
 from pylog._storage.storage import Storage
 from pylog._storage.tables import Table
 
@@ -22,14 +20,16 @@ class Sequences:
         self._directory = storage.directory
         self._table = Table(storage, SEQUENCES_TOPIC)
 
-    @contextmanager
-    def reserved(self, transaction_id: str) -> Iterator[int | None]:
+    def reserved(self, transaction_id: str) -> Section[int | None]:
         """Gives the id's last sequence, which nobody else can change until the block ends."""
-        with self._directory.lock(f"the transaction id {transaction_id}"):
+
+        def settled_last() -> int | None:
             # A killed holder may lose this lock before it is seen to be dead, with its commit
             # made but not yet showing.
             self._table.settle(self._directory.timeout)
-            yield self.last(transaction_id)
+            return self.last(transaction_id)
+
+        return self._directory.lock_and(f"the transaction id {transaction_id}", settled_last)
 
     def last(self, transaction_id: str) -> int | None:
         value = self._table.read().get(transaction_id.encode())

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pylog._errors import CorruptLog
-from pylog._native.directory import Directory, Guard, as_storage_error, ignoring
+from pylog._native.directory import Directory, Guard, ignoring
 from pylog._native.partitions import read_state
 from pylog._storage import catalog, names
 from pylog._storage.broker import sidecars
@@ -69,8 +69,8 @@ class BrokerCatalog(CatalogFile):
 
     def _root_changed_ns(self) -> int:
         """Checkpoints are replaced by rename, so this tells of them too."""
-        with self._directory.open(".") as root, as_storage_error("stat", self._directory.path):
-            return os.fstat(root.handle.fd).st_ctime_ns
+        with self._directory.open(".") as root:
+            return root.status().st_ctime_ns
 
     def _find_sites(self) -> Sites:
         starts = read_checkpoint(self._directory, START_CHECKPOINT)
