@@ -12,9 +12,9 @@ from pylog._native.status import address_of
 from pylog._settings import KIB, PARTITIONERS, Settings
 from pylog._storage import codecs, names
 from pylog._storage.catalog import Catalog, TopicEntry
-from pylog._storage.documents import damaged
 from pylog._storage.partition import Partition
 from pylog._storage.reader import Reader
+from pylog._values import Damage
 
 if TYPE_CHECKING:
     from pylog._storage.storage import Storage
@@ -60,7 +60,8 @@ class TopicLog:
                 raise
             self.entry()
             path = names.partition_directory(self.name, index)
-            raise damaged(path, "the partition's directory is missing") from None
+            reason = "the partition's directory is missing"
+            raise CorruptLog(Damage(path, 0, self.name, index, None, reason)) from None
         return self.opened.setdefault(index, opened)
 
     def partitions(self) -> list[Partition]:

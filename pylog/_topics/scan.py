@@ -12,15 +12,23 @@ from pylog._native import Cursor, Record
 from pylog._storage.log import TopicLog
 from pylog._storage.reader import OnDamage
 from pylog._storage.snapshot import Portion
+from pylog._values import Damage
 
 _RECORDS_PER_RUN = 2048
 
 
 class LocalScan(Scan):
     def __init__(
-        self, log: TopicLog, portions: list[Portion], on_damage: OnDamage, store: object
+        self,
+        log: TopicLog,
+        portions: list[Portion],
+        missing: list[Damage],
+        on_damage: OnDamage,
+        store: object,
     ) -> None:
+        """`missing` has a finding for each partition of which nothing is left."""
         self._log = log
+        self._missing = missing
         self._topic = log.name
         self._portions: list[Portion] | None = portions
         self._on_damage = on_damage
@@ -34,6 +42,8 @@ class LocalScan(Scan):
         return self._portions
 
     def _cursors(self, portions: list[Portion]) -> Iterator[tuple[int, Cursor]]:
+        for damage in self._missing:
+            self._on_damage(damage)
         for portion in portions:
             for cursor in portion.cursors(self._on_damage):
                 self._open_portions()

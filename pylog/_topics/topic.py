@@ -9,7 +9,7 @@ from pylog import _native
 from pylog._api.inputs import Data, Headers, stage_many
 from pylog._api.places import Moment, Spot, Spots
 from pylog._api.topic import Topic, refuse_internal
-from pylog._errors import OffsetOutOfRange
+from pylog._errors import CorruptLog, OffsetOutOfRange
 from pylog._maintenance.keeper import Keeper
 from pylog._native import NativeTopic, Record, Route, Staging
 from pylog._settings import resolve
@@ -90,8 +90,16 @@ class LocalTopic(NativeTopic, Topic):
             place = self.name, part.index
             return _select(part, view, starts.of(*place), stops.of(*place))._replace(key=key)
 
-        portions = take_snapshot(list(map(self._log.partition, indexes)), select)
-        return LocalScan(self._log, portions, on_damage or raise_damage, self._store)
+        present, missing = [], []
+        for index in indexes:
+            try:
+                present.append(self._log.partition(index))
+            except CorruptLog as error:
+                if on_damage is None:
+                    raise
+                missing.append(error.damage)
+        portions = take_snapshot(present, select) if present else []
+        return LocalScan(self._log, portions, missing, on_damage or raise_damage, self._store)
 
     def _get_slowly(self, offset: int, partition: int | None) -> Record:
         wanted = as_integer(offset, "offset")

@@ -139,6 +139,19 @@ def test_a_missing_partition_is_noticed(path):
             values_after_reopening(path, readonly=readonly)
 
 
+@pytest.mark.parametrize("readonly", [False, True])
+def test_a_reader_that_takes_damage_is_told_of_a_missing_partition_and_reads_on(path, readonly):
+    with pylog.open(path) as store:
+        store.create_topic("events", partitions=2).append_many(VALUES, partition=1)
+    shutil.rmtree(path / "events-0")
+    with pylog.open(path, readonly=readonly) as store:
+        topic, damage = store.topic("events"), []
+        assert values_of(topic, on_damage=damage.append) == VALUES
+        assert values_of(topic, partition=0, on_damage=damage.append) == []
+    assert [(found.topic, found.partition) for found in damage] == [("events", 0)] * 2
+    assert str(damage[0]) == "events-0: the partition's directory is missing"
+
+
 @pytest.mark.parametrize("copy_at", [0, 4096])
 def test_either_copy_of_the_state_is_enough(path, copy_at):
     fill(path, VALUES)

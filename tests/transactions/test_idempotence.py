@@ -100,11 +100,11 @@ def test_a_retry_waits_for_a_dying_committer_that_has_already_let_go_of_the_id(
     """The kernel closes a killed process's files one by one, so its locks go in any order."""
 
     def let_go_and_linger():
-        held[-1].close()
+        held[-1].__exit__()
         os.kill(os.getpid(), signal.SIGSTOP)
 
-    def remember(directory, name):
-        held.append(lock(directory, name))
+    def remember(directory, *arguments):
+        held.append(lock(directory, *arguments))
         return held[-1]
 
     def kill_it_once_the_retry_waits(*arguments, **named):
@@ -113,8 +113,8 @@ def test_a_retry_waits_for_a_dying_committer_that_has_already_let_go_of_the_id(
 
     with pylog.open(path, timeout=0.2) as store:
         topic, held = store.create_topic("events"), []
-        lock, write = type(store._storage.directory).lock, pylog._native.write
-        monkeypatch.setattr(type(store._storage.directory), "lock", remember)
+        lock, write = type(store._storage.directory).lock_and, pylog._native.write
+        monkeypatch.setattr(type(store._storage.directory), "lock_and", remember)
         child = children.start(stop_at_the_commit_point, path, let_go_and_linger)
         os.waitid(os.P_PID, child.pid, os.WSTOPPED)
         monkeypatch.setattr(pylog._native, "write", kill_it_once_the_retry_waits)
