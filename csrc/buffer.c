@@ -4,6 +4,9 @@
 #include <string.h>
 
 #include "io.h"
+#include "linux.h"
+
+enum { HUGE_BYTES = 4 << 20 };
 
 bool pl_buffer_grow(pl_buffer *buffer, size_t extra_bytes) {
     if (extra_bytes > SIZE_MAX / 4 - buffer->size_bytes)
@@ -14,6 +17,8 @@ bool pl_buffer_grow(pl_buffer *buffer, size_t extra_bytes) {
     uint8_t *data = pl_io.reallocate(buffer->data, capacity_bytes);
     if (!data)
         return false;
+    if (capacity_bytes >= HUGE_BYTES) /* Faulting it in page by page costs more than filling it. */
+        pl_prefer_huge_pages(data, capacity_bytes);
     buffer->data = data;
     buffer->capacity_bytes = capacity_bytes;
     return true;

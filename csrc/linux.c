@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <time.h>
@@ -62,6 +63,12 @@ void pl_start_writeback(int fd) {
 
 void pl_reserve_blocks(int fd, int64_t position, int64_t size_bytes) {
     fallocate(fd, FALLOC_FL_KEEP_SIZE, position, size_bytes);
+}
+
+/* Rounded outwards: advice on part of a mapping splits it, and then realloc() has to copy. */
+void pl_prefer_huge_pages(void *memory, size_t size_bytes) {
+    size_t before_bytes = (uintptr_t)memory % (size_t)getpagesize();
+    madvise((void *)((uintptr_t)memory - before_bytes), before_bytes + size_bytes, MADV_HUGEPAGE);
 }
 
 int64_t pl_monotonic_ns(void) {

@@ -33,6 +33,9 @@ void pl_start_writeback(int fd);
  * gives them back. */
 void pl_reserve_blocks(int fd, int64_t position, int64_t size_bytes);
 
+/* A hint for memory from malloc(). */
+void pl_prefer_huge_pages(void *memory, size_t size_bytes);
+
 int64_t pl_monotonic_ns(void);
 uint64_t pl_random(void);
 bool pl_cpu_has_crc32c(void);

@@ -71,20 +71,25 @@ static inline bool pl_get_head(const uint8_t **at, const uint8_t *end, pl_record
            pl_get_span(at, end, &record->key);
 }
 
-/* The same in one step, for the usual head whose three numbers take a byte each and whose deltas
- * are not negative. False, without advancing, for any other. */
+/* The same in one step, for the usual head: deltas that are not negative, and numbers of one byte,
+ * or two for the offset's delta in a long batch. False, without advancing, for any other. */
 static inline bool pl_get_small_head(const uint8_t **at, const uint8_t *end, pl_record *record) {
     uint32_t head;
-    if (end - *at < (int64_t)sizeof head)
+    if (end - *at <= (int64_t)sizeof head)
         return false;
     memcpy(&head, *at, sizeof head);
     const uint8_t *key = *at + sizeof head;
-    int64_t key_bytes = head >> 25;
-    bool is_null = head >> 24 == 1;
-    if (__builtin_expect(head & (is_null ? 0x00818100 : 0x81818100) || key_bytes > end - key, 0))
-        return false;
     record->timestamp = head >> 9 & 0x3f;
     record->offset = head >> 17 & 0x3f;
+    uint32_t misfit = head & 0x80018100, length = head >> 24;
+    if (head & 0x00800000) {
+        record->offset |= length << 6;
+        length = *key++;
+    }
+    int64_t key_bytes = length >> 1;
+    bool is_null = length == 1;
+    if (__builtin_expect(misfit || (!is_null && length & 0x81) || key_bytes > end - key, 0))
+        return false;
     record->key = (pl_span){key, is_null ? -1 : key_bytes};
     *at = key + key_bytes;
     return true;

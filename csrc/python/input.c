@@ -1,6 +1,8 @@
 /* Read what a caller passes as a key, a value, headers or a time, and refuse the rest. */
 #include "module.h"
 
+enum { USUAL_HEADERS_BYTES = 128 };
+
 bool py_check_size(int64_t size_bytes, int64_t limit_bytes) {
     if (size_bytes > limit_bytes)
         PyErr_Format(py_bound.too_large_type,
@@ -67,35 +69,59 @@ static bool encode_span(pl_buffer *encoded, pl_span span, int64_t limit_bytes) {
     return true;
 }
 
-static bool encode_header(PyObject *item, int64_t limit_bytes, pl_buffer *encoded) {
-    if (!(PyTuple_Check(item) || PyList_Check(item)) || PySequence_Fast_GET_SIZE(item) != 2) {
-        PyErr_Format(PyExc_TypeError, "a header must be a (name, value) pair, not %s",
-                     Py_TYPE(item)->tp_name);
-        return false;
-    }
-    PyObject *name = PySequence_Fast_GET_ITEM(item, 0);
+/* Holds the value, since reading its buffer may run code that changes its container. */
+static bool encode_header(PyObject *name, PyObject *value, int64_t limit_bytes,
+                          pl_buffer *encoded) {
     if (!PyUnicode_Check(name)) {
         PyErr_Format(PyExc_TypeError, "a header's name must be str, not %s",
                      Py_TYPE(name)->tp_name);
         return false;
     }
-    PyObject *value = Py_NewRef(PySequence_Fast_GET_ITEM(item, 1));
-    Py_buffer view = {0};
+    Py_INCREF(value);
+    Py_buffer view;
+    view.obj = NULL;
     pl_span span;
     bool done = py_read_bytes(name, "header's name", limit_bytes, &span, &view) &&
                 encode_span(encoded, span, limit_bytes) &&
                 py_read_bytes(value, "header's value", limit_bytes, &span, &view) &&
                 encode_span(encoded, span, limit_bytes);
-    PyBuffer_Release(&view);
+    if (view.obj)
+        PyBuffer_Release(&view);
     Py_DECREF(value);
     return done;
+}
+
+static bool encode_count(Py_ssize_t count, pl_buffer *encoded) {
+    if (count == 0)
+        return true;
+    if (!pl_buffer_reserve(encoded, USUAL_HEADERS_BYTES))
+        return PyErr_NoMemory();
+    encoded->size_bytes = (size_t)(pl_put_varint(encoded->data, count) - encoded->data);
+    return true;
+}
+
+static bool encode_dict(PyObject *headers, int64_t limit_bytes, pl_buffer *encoded) {
+    Py_ssize_t left = PyDict_GET_SIZE(headers), position = 0;
+    bool done = encode_count(left, encoded);
+    for (PyObject *name, *value; done && left > 0; left--)
+        done = PyDict_Next(headers, &position, &name, &value)
+                   ? encode_header(name, value, limit_bytes, encoded)
+                   : PyErr_Format(PyExc_ValueError, "the headers changed while they were read") !=
+                         NULL;
+    return done;
+}
+
+static bool encode_pair(PyObject *item, int64_t limit_bytes, pl_buffer *encoded) {
+    if (!(PyTuple_Check(item) || PyList_Check(item)) || PySequence_Fast_GET_SIZE(item) != 2)
+        return PyErr_Format(PyExc_TypeError, "a header must be a (name, value) pair, not %s",
+                            Py_TYPE(item)->tp_name);
+    PyObject **pair = PySequence_Fast_ITEMS(item);
+    return encode_header(pair[0], pair[1], limit_bytes, encoded);
 }
 
 static PyObject *list_headers(PyObject *headers) {
     if (PyList_CheckExact(headers) || PyTuple_CheckExact(headers))
         return PySequence_List(headers);
-    if (PyDict_CheckExact(headers))
-        return PyDict_Items(headers);
     if (PyUnicode_Check(headers) || PyObject_CheckBuffer(headers) ||
         (!Py_TYPE(headers)->tp_iter && !PySequence_Check(headers)))
         return PyErr_Format(PyExc_TypeError, "headers must be a mapping or pairs, not %s",
@@ -108,23 +134,21 @@ static PyObject *list_headers(PyObject *headers) {
     return list;
 }
 
+static bool encode_pairs(PyObject *headers, int64_t limit_bytes, pl_buffer *encoded) {
+    PyObject *items = list_headers(headers);
+    bool done = items && encode_count(PyList_GET_SIZE(items), encoded);
+    for (Py_ssize_t i = 0; done && i < PyList_GET_SIZE(items); i++)
+        done = encode_pair(PyList_GET_ITEM(items, i), limit_bytes, encoded);
+    Py_XDECREF(items);
+    return done;
+}
+
 bool py_read_headers(PyObject *headers, int64_t limit_bytes, py_input *input) {
     if (headers == Py_None)
         return true;
-    PyObject *items = list_headers(headers);
-    if (!items)
-        return false;
     pl_buffer *encoded = &input->headers;
-    Py_ssize_t count = PyList_GET_SIZE(items);
-    uint8_t prefix[PL_VARINT_BYTES];
-    bool done = count == 0 || (pl_buffer_reserve(encoded, 128) &&
-                               pl_buffer_append(encoded, prefix,
-                                                (size_t)(pl_put_varint(prefix, count) - prefix)));
-    if (!done)
-        PyErr_NoMemory();
-    for (Py_ssize_t i = 0; done && i < count; i++)
-        done = encode_header(PyList_GET_ITEM(items, i), limit_bytes, encoded);
-    Py_DECREF(items);
+    bool done = PyDict_CheckExact(headers) ? encode_dict(headers, limit_bytes, encoded)
+                                           : encode_pairs(headers, limit_bytes, encoded);
     input->record.headers = (pl_span){encoded->data, (int64_t)encoded->size_bytes};
     return done;
 }

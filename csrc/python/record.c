@@ -28,6 +28,33 @@ static PyObject *bytes_or_none(pl_span span) {
     return PyBytes_FromStringAndSize((const char *)span.data, span.length);
 }
 
+/* One record's headers mostly have the names of the last one's, so those are kept by position. */
+static PyObject *decode_name(pl_span name, int64_t position) {
+    enum { KEPT_NAMES = 16, LONGEST_KEPT_BYTES = 256 };
+    static PyObject *kept[KEPT_NAMES];
+    PyObject **slot = &kept[position % KEPT_NAMES];
+    if (*slot &&
+        pl_span_equals(name, (pl_span){PyUnicode_1BYTE_DATA(*slot), PyUnicode_GET_LENGTH(*slot)}))
+        return Py_NewRef(*slot);
+    PyObject *text = PyUnicode_DecodeUTF8((const char *)name.data, name.length, "replace");
+    if (text && PyUnicode_IS_ASCII(text) && name.length <= LONGEST_KEPT_BYTES)
+        Py_XSETREF(*slot, Py_NewRef(text));
+    return text;
+}
+
+static PyObject *decode_header(const uint8_t **at, const uint8_t *end, int64_t position) {
+    pl_span name, value;
+    /* The cursor has checked them, but a mapped file can change under us. */
+    if (!pl_get_header(at, end, &name, &value))
+        return PyErr_Format(PyExc_ValueError, "malformed headers");
+    PyObject *text = decode_name(name, position);
+    PyObject *content = text ? bytes_or_none(value) : NULL;
+    PyObject *pair = content ? PyTuple_Pack(2, text, content) : NULL;
+    Py_XDECREF(text);
+    Py_XDECREF(content);
+    return pair;
+}
+
 static PyObject *decode_headers(pl_span encoded) {
     const uint8_t *at = encoded.data, *end = at + encoded.length;
     int64_t count = 0;
@@ -35,14 +62,7 @@ static PyObject *decode_headers(pl_span encoded) {
         count = 0;
     PyObject *headers = PyTuple_New(count);
     for (int64_t i = 0; headers && i < count; i++) {
-        pl_span name, value;
-        /* The cursor has checked them, but a mapped file can change under us. */
-        PyObject *pair =
-            pl_get_header(&at, end, &name, &value)
-                ? Py_BuildValue(
-                      "NN", PyUnicode_DecodeUTF8((const char *)name.data, name.length, "replace"),
-                      bytes_or_none(value))
-                : PyErr_Format(PyExc_ValueError, "malformed headers");
+        PyObject *pair = decode_header(&at, end, i);
         if (pair)
             PyTuple_SET_ITEM(headers, i, pair);
         else
