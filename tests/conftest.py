@@ -1,6 +1,6 @@
-import os
-import subprocess
+import itertools
 import time
+from contextlib import ExitStack, suppress
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,7 +9,7 @@ import pylog
 from pylog._maintenance.keeper import Keeper
 from tests.support.processes import Children
 from tools import kafka
-from tools.faults import file_calls
+from tools.faults import file_calls, mounts
 
 pytest_plugins = ["tests.support.clusters"]
 
@@ -67,34 +67,19 @@ def clock():
 @pytest.fixture
 def small_disk(tmp_path):
     """A function that mounts a real ext4 filesystem of so many MiB, or else a tmpfs."""
-    mounted = []
-
-    def succeeds(*command):
-        try:
-            return subprocess.run(command, capture_output=True).returncode == 0
-        except FileNotFoundError:
-            return False
+    numbers = itertools.count()
 
     def mount(size_mib):
-        point = tmp_path / f"disk{len(mounted)}"
-        point.mkdir()
-        image = point.with_suffix(".img")
-        image.touch()
-        os.truncate(image, size_mib << 20)
-        if not (
-            (
-                succeeds("mkfs.ext4", "-q", "-m0", "-b4096", "-i8192", image)
-                and succeeds("mount", "-o", "loop", image, point)
-            )
-            or succeeds("mount", "-t", "tmpfs", "-o", f"size={size_mib}m", "none", point)
-        ):
-            pytest.skip("this user may not mount a filesystem")
-        mounted.append(point)
-        return point
+        point = tmp_path / f"disk{next(numbers)}"
+        with suppress(mounts.CannotMount):
+            image = mounts.make_ext4(point.with_suffix(".img"), size_mib)
+            return mounted.enter_context(mounts.mounted_image(image, point))
+        with suppress(mounts.CannotMount):
+            return mounted.enter_context(mounts.mounted_tmpfs(size_mib, point))
+        pytest.skip("this user may not mount a filesystem")
 
-    yield mount
-    for point in mounted:
-        subprocess.run(["umount", "--lazy", point], check=True)
+    with ExitStack() as mounted:
+        yield mount
 
 
 @pytest.fixture(scope="session")

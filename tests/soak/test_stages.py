@@ -1,0 +1,61 @@
+"""A quick share of the soak's stages with real processes, and that each of them can fail."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tools.faults import file_calls, mounts
+from tools.soak import kills, mixed_load, real_cuts
+from tools.soak.stage import Failure, Skipped
+
+
+def cut(amount, scratch):
+    try:
+        return real_cuts.run(amount, 1, scratch)
+    except Skipped as reason:
+        pytest.skip(str(reason))
+
+
+def test_kills_of_writers_consumers_and_the_cleaner_lose_nothing(tmp_path):
+    tally = kills.run(80, 1, tmp_path)
+    assert tally.done >= 80
+    assert tally.acknowledged > 0
+    assert tally.counts["records copied exactly once"] > 0
+    assert tally.counts["kills in the middle of a step"] > 0
+
+
+def test_real_cuts_lose_nothing_that_was_durable(tmp_path):
+    tally = cut(5, tmp_path)
+    assert tally.done == 5
+    assert tally.acknowledged > 0
+    assert str(tmp_path) not in Path("/proc/mounts").read_text()
+
+
+def test_real_cuts_catch_a_missing_fsync(tmp_path):
+    def sync_all_but_logs(original, fd):
+        return 0 if os.readlink(f"/proc/self/fd/{fd}").endswith(".log") else original(fd)
+
+    with (
+        file_calls.replaced("sync", sync_all_but_logs),
+        pytest.raises(Failure, match=r"acknowledged|CorruptLog"),
+    ):
+        cut(20, tmp_path)
+
+
+def test_real_cuts_say_that_they_were_skipped_where_nothing_can_be_mounted(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(Skipped, match=r"mkfs\.ext4 is not installed"):
+        real_cuts.run(1, 1, tmp_path)
+
+
+def test_only_a_mount_point_is_ever_frozen(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))  # Should the guard break, there is no fsfreeze.
+    with pytest.raises(ValueError, match="nothing is mounted"), mounts.frozen(tmp_path):
+        pass
+
+
+def test_a_mixed_load_loses_nothing(tmp_path):
+    tally = mixed_load.run(2, 1, tmp_path)
+    assert tally.done >= 2
+    assert tally.acknowledged > 0

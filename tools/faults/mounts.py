@@ -1,0 +1,79 @@
+"""Make, mount and freeze small real filesystems."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+# In a process of its own, so that the filesystem thaws even if its user is killed.
+_FREEZE_UNTIL_END_OF_INPUT = """
+trap '' PIPE
+fsfreeze --freeze "$1" || exit
+echo frozen
+read _
+fsfreeze --unfreeze "$1"
+"""
+
+
+class CannotMount(Exception):
+    """The message is the command's own."""
+
+
+def _run(*command: str | Path) -> None:
+    try:
+        result = subprocess.run(command, capture_output=True, text=True)
+    except FileNotFoundError:
+        raise CannotMount(f"{command[0]} is not installed") from None
+    if result.returncode != 0:
+        raise CannotMount(result.stderr.partition("\n")[0] or f"{command[0]} failed")
+
+
+def make_ext4(image: Path, size_mib: int) -> Path:
+    image.touch()
+    os.truncate(image, size_mib << 20)
+    _run("mkfs.ext4", "-q", "-m0", "-b4096", "-i8192", image)
+    return image
+
+
+@contextmanager
+def _mounted(point: Path, *arguments: str | Path) -> Iterator[Path]:
+    point.mkdir(exist_ok=True)
+    _run("mount", *arguments, point)
+    try:
+        yield point
+    finally:
+        subprocess.run(["umount", "--lazy", point], check=True)
+
+
+@contextmanager
+def mounted_image(image: Path, point: Path) -> Iterator[Path]:
+    with _mounted(point, "-o", "loop", image):
+        yield point
+
+
+@contextmanager
+def mounted_tmpfs(size_mib: int, point: Path) -> Iterator[Path]:
+    with _mounted(point, "-t", "tmpfs", "-o", f"size={size_mib}m", "none"):
+        yield point
+
+
+@contextmanager
+def frozen(point: Path) -> Iterator[None]:
+    """Every write to this filesystem waits until the block ends."""
+    if not point.is_mount():  # Or it would be the filesystem around it that froze.
+        raise ValueError(f"nothing is mounted on {point}")
+    with subprocess.Popen(
+        ["sh", "-c", _FREEZE_UNTIL_END_OF_INPUT, "sh", point],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as keeper:
+        assert keeper.stdout is not None
+        if (answer := keeper.stdout.readline().strip()) != "frozen":
+            raise CannotMount(answer)
+        yield

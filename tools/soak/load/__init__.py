@@ -1,0 +1,1 @@
+"""The one workload that real cuts, kills and the mixed load put on a store, and its check."""

@@ -1,0 +1,71 @@
+"""What the actors were promised, in shared memory, where neither a kill nor a cut can reach it.
+
+A number is noted as begun before its call, and as acknowledged after. So the truth always lies
+between the two, wherever the actor dies.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from typing import TypeVar
+
+from tools.soak.load.contents import PLACES, WRITERS
+
+_Note = TypeVar("_Note", bound=ctypes.Structure)
+
+
+def shared(kind: type[_Note]) -> _Note:
+    """Forked children see the same one."""
+    return kind.from_buffer(mmap.mmap(-1, ctypes.sizeof(kind)))
+
+
+def integers(*names: str) -> list[tuple[str, type[ctypes.c_int64]]]:
+    return [(name, ctypes.c_int64) for name in names]
+
+
+class Stream(ctypes.Structure):
+    """One writer's numbers in one partition. Stored survives a kill, and durable a power cut."""
+
+    _fields_ = integers("begun", "stored", "durable", "stored_records", "durable_records")
+    stored: int
+    stored_records: int
+
+    def acknowledge(self, number: int, records: int, *, durable: bool) -> None:
+        if number > self.stored:
+            self.stored = number
+            self.stored_records += records
+        if durable:
+            self.synced()
+
+    def synced(self) -> None:
+        self.durable = self.stored
+        self.durable_records = self.stored_records
+
+    def go_on_from(self, number: int) -> None:
+        """After a power cut, which may have taken back what was only stored."""
+        self.begun = self.stored = number
+        self.stored_records = self.durable_records
+
+
+class Reading(ctypes.Structure):
+    """How far the groups have come in one partition. Each is the next offset."""
+
+    _fields_ = integers("worked", "committed", "copied")
+
+
+class Steps(ctypes.Structure):
+    _fields_ = integers("done", "busy")
+
+
+class Notes:
+    def __init__(self) -> None:
+        self.streams = {(writer, place): shared(Stream) for writer in WRITERS for place in PLACES}
+        self.readings = {place: shared(Reading) for place in PLACES}
+        self.table = shared(Stream)
+        """Its numbers are offsets plus one."""
+        self.churn = shared(Steps)
+
+    def acknowledged_records(self) -> int:
+        written = sum(stream.stored_records for stream in (*self.streams.values(), self.table))
+        return int(written + sum(reading.copied for reading in self.readings.values()))
