@@ -9,7 +9,7 @@ SANITIZED := $(C_STANDARD) $(WARNINGS) -O1 -g -pthread -iquote csrc \
 C_BUILD := build/sanitized
 C_OBJECTS := $(patsubst %.c,$(C_BUILD)/%.o,$(wildcard csrc/*.c tests/c/*.c))
 
-.PHONY: build demo test test-c test-install lint format bench soak kafka kafka-stop clean
+.PHONY: build demo test test-c test-install lint format bench soak mutants kafka kafka-stop clean
 
 build: $(VENV)/built
 
@@ -43,6 +43,9 @@ kafka:
 
 kafka-stop:
 	@$(PYTHON) -m tools.kafka stop
+
+mutants: $(VENV)/dev
+	$(BIN)/python -m tools.mutants
 
 lint: build $(VENV)/dev
 	$(BIN)/ruff check

@@ -1,0 +1,174 @@
+"""The bugs to plant. Each is one that log stores really have, with the test that must catch it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Bug:
+    name: str
+    path: str
+    right: str
+    wrong: str
+    test: str
+
+    @property
+    def is_in_c(self) -> bool:
+        return self.path.startswith("csrc/")
+
+    def plant(self, source: str) -> str:
+        if (found := source.count(self.right)) != 1:
+            raise ValueError(f"{self.name}: {self.path} has {self.right!r} {found} times, not once")
+        return source.replace(self.right, self.wrong)
+
+
+_CUTS = "tests/crash/test_power_cuts.py::test_"
+_DAMAGE = "tests/crash/test_damage.py::test_"
+_DURABILITY = "tests/crash/test_durability.py::test_"
+
+BUGS = [
+    Bug(
+        "missing-fsync",
+        "csrc/sync.c",
+        "    PL_TRY(pl_sync_log(partition, written.base_offset, error));\n",
+        "",
+        f"{_DURABILITY}a_synced_append_returns_after_its_sync",
+    ),
+    Bug(
+        "roll-without-fsync",
+        "csrc/roll.c",
+        "    PL_TRY(pl_sync_log(partition, closed->base_offset, error));\n",
+        "",
+        f"{_DURABILITY}nothing_is_synced_or_named_before_what_it_refers_to",
+    ),
+    Bug(
+        "roll-without-directory-sync",
+        "csrc/roll.c",
+        "    PL_TRY(pl_directory_sync(root, partition->directory, error));\n",
+        "",
+        f"{_DURABILITY}nothing_is_synced_or_named_before_what_it_refers_to",
+    ),
+    Bug(
+        "mark-that-leads",
+        "csrc/sync.c",
+        "pl_summary mark = pl_cell_read(&page->synced);",
+        "pl_summary mark = pl_cell_read(&page->written);",
+        f"{_CUTS}the_saved_mark_never_covers_what_only_the_journal_holds",
+    ),
+    Bug(
+        "shown-before-synced",
+        "csrc/append.c",
+        "pl_write_publish(write, to - from, !write->limits->fsync);",
+        "pl_write_publish(write, to - from, true);",
+        f"{_DURABILITY}callers_share_a_sync_and_readers_wait_for_it",
+    ),
+    Bug(
+        "failed-fsync-retried",
+        "csrc/sync.c",
+        "    if (status != PL_OK)\n        partition->page->needs_repair = 1;\n",
+        "",
+        f"{_DURABILITY}after_a_failed_sync_nobody_succeeds_until_the_bytes_are_written_again",
+    ),
+    Bug(
+        "read-skips-crc",
+        "csrc/cursor.c",
+        "if (!pl_batch_crc_matches(data, batch))",
+        "if (false)",
+        f"{_DAMAGE}a_flipped_bit_anywhere_in_a_synced_batch_costs_that_batch_alone",
+    ),
+    Bug(
+        "recovery-skips-crc",
+        "csrc/survey.c",
+        "*intact = crc == expected;",
+        "*intact = true;",
+        f"{_DAMAGE}a_tail_torn_anywhere_keeps_its_whole_batches",
+    ),
+    Bug(
+        "recovery-without-fsync",
+        "csrc/recovery.c",
+        "return pl_file_sync(log, error);",
+        "return PL_OK;",
+        f"{_CUTS}recovery_syncs_its_cut_before_the_partition_takes_appends",
+    ),
+    Bug(
+        "unsynced-journal",
+        "csrc/journal.c",
+        "        status = pl_file_sync(&store->journal, error);\n",
+        "",
+        f"{_CUTS}a_commit_is_whole_or_absent_and_stays_once_acknowledged",
+    ),
+    Bug(
+        "uncommitted-batches-kept",
+        "csrc/survey.c",
+        "batch.producer_id == PL_CONDITIONAL_PRODUCER &&",
+        "false &&",
+        f"{_CUTS}a_commit_is_whole_or_absent_and_stays_once_acknowledged",
+    ),
+    Bug(
+        "skipped-fence",
+        "csrc/append.c",
+        "if (!pl_guards_hold(write->guards, write->guard_count))",
+        "if (false)",
+        "tests/groups/test_membership.py::test_ownership_is_checked_with_the_write_itself",
+    ),
+    Bug(
+        "tombstone-dropped-early",
+        "csrc/cleaner.c",
+        "is_clean && item->horizon_ms <= cleaner->now_ms",
+        "is_clean",
+        "tests/maintenance/test_compaction.py::"
+        "test_a_tombstone_stays_for_delete_retention_ms_from_its_first_pass",
+    ),
+    Bug(
+        "commit-before-its-data",
+        "pylog/_storage/commits.py",
+        "            log.partition(index).handle.sync(bookmark.offset)\n",
+        "",
+        f"{_CUTS}committed_offsets_never_outlive_the_records_that_they_pass",
+    ),
+    Bug(
+        "journal-reused-early",
+        "pylog/_native/journal.py",
+        "        checkpoint(topic_id, index)\n",
+        "        pass\n",
+        f"{_CUTS}the_journal_is_reused_only_once_even_unopened_partitions_are_synced",
+    ),
+    Bug(
+        "catalog-renamed-unsynced",
+        "pylog/_storage/documents.py",
+        "sync=durable)",
+        "sync=False)",
+        f"{_DURABILITY}nothing_is_synced_or_named_before_what_it_refers_to",
+    ),
+    Bug(
+        "catalog-without-directory-sync",
+        "pylog/_storage/documents.py",
+        "    if durable:\n        directory.sync()\n",
+        "",
+        f"{_DURABILITY}nothing_is_synced_or_named_before_what_it_refers_to",
+    ),
+    Bug(
+        "cleaned-segment-unsynced",
+        "pylog/_maintenance/compaction.py",
+        "            file.sync()\n        self._stop_if_asked()\n",
+        "        self._stop_if_asked()\n",
+        "tests/maintenance/test_interruptions.py::"
+        "test_a_swap_syncs_each_step_before_the_one_that_depends_on_it",
+    ),
+    Bug(
+        "retention-passes-its-group",
+        "pylog/_maintenance/chores.py",
+        "0 if bookmark is None else bookmark.offset",
+        "INT64_MAX if bookmark is None else bookmark.offset",
+        "tests/maintenance/test_retain_for.py::"
+        "test_nothing_expires_or_is_trimmed_before_the_groups_first_commit",
+    ),
+    Bug(
+        "sequence-accepted-twice",
+        "pylog/_clients/transaction.py",
+        "self._sequence <= last",
+        "self._sequence < last",
+        "tests/transactions/test_idempotence.py::test_only_a_higher_sequence_commits",
+    ),
+]

@@ -1,0 +1,105 @@
+"""A scratch copy of the project, in which to plant a bug, build, and run a test."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+from xml.etree import ElementTree
+
+from tools.mutants.bugs import Bug
+
+PROJECT = Path(__file__).parents[2]
+_PARTS = ("csrc", "pylog", "tests", "tools", "setup.py", "pyproject.toml", "README.md")
+
+
+class Result(NamedTuple):
+    outcome: Literal["passed", "failed", "inconclusive"]
+    """Only a test that ran and objected has failed. A timeout, a crash or a skip shows nothing."""
+    detail: str = ""
+
+
+class BuildError(Exception):
+    """The message is the compiler's."""
+
+
+class Tree:
+    def __init__(self, root: Path, timeout: float) -> None:
+        self._root = root
+        self._timeout = timeout
+
+    def copy_project(self) -> None:
+        for part in _PARTS:
+            if (PROJECT / part).is_dir():
+                built = shutil.ignore_patterns("__pycache__", "*.so")
+                shutil.copytree(PROJECT / part, self._root / part, ignore=built)
+            else:
+                shutil.copy(PROJECT / part, self._root)
+
+    def _python(self, *arguments: str) -> tuple[int | None, str]:
+        """The status, or None after the timeout, and the output."""
+        log = self._root / "output"
+        with (
+            log.open("w") as output,
+            subprocess.Popen(
+                [sys.executable, *arguments],
+                cwd=self._root,
+                env={**os.environ, "PYTHONPATH": str(self._root)},
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            ) as process,
+        ):
+            try:
+                status = process.wait(self._timeout)
+            except subprocess.TimeoutExpired:
+                status = None
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        return status, log.read_text()
+
+    def build(self) -> None:
+        status, output = self._python("setup.py", "-q", "build_ext", "--inplace", "--force")
+        if status != 0:
+            raise BuildError(output)
+
+    @contextmanager
+    def planted(self, bug: Bug) -> Iterator[None]:
+        """Leaves the sources and the extension as they were."""
+        path = self._root / bug.path
+        originals = {each: each.read_bytes() for each in (path, *self._root.glob("pylog/*/*.so"))}
+        # Bytecode goes by whole seconds, and could outlive so quick a change.
+        bytecode = path.parent / "__pycache__"
+        try:
+            path.write_text(bug.plant(path.read_text()))
+            shutil.rmtree(bytecode, ignore_errors=True)
+            if bug.is_in_c:
+                self.build()
+            yield
+        finally:
+            for each, content in originals.items():
+                each.write_bytes(content)
+            shutil.rmtree(bytecode, ignore_errors=True)
+
+    def test(self, *names: str) -> Result:
+        report = self._root / "report.xml"
+        report.unlink(missing_ok=True)
+        options = "-q", "--exitfirst", "--timeout=0", "--tb=line", f"--junitxml={report}"
+        status, output = self._python("-m", "pytest", *options, *names)
+        if status is None:
+            return Result("inconclusive", f"no end after {self._timeout:g} s")
+        if status not in (0, 1) or not report.exists():
+            return Result("inconclusive", f"pytest ended with {status}: {output[-500:]}")
+        cases = ElementTree.parse(report)
+        if (failure := cases.find(".//failure")) is not None:
+            return Result("failed", failure.get("message", "").partition("\n")[0])
+        if status != 0 or cases.find(".//skipped") is not None:
+            return Result("inconclusive", output[-500:])
+        return Result("passed")
