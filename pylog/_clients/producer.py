@@ -65,7 +65,7 @@ class LocalProducer(NativeProducer, Producer):
         self._shortcuts = {}
         """The open outboxes again, by whatever send() was given: a name or a Topic."""
         self._queue: deque[_Outbox] = deque()
-        self._unsynced: set[tuple[TopicLog, int]] = set()
+        self._unsynced: dict[tuple[TopicLog, int], None] = {}
         self._due_at = math.inf
         self._failure: Exception | None = None
         self._running = False
@@ -207,13 +207,13 @@ class LocalProducer(NativeProducer, Producer):
                 self._fail(error, outboxes)
         finally:
             for outbox in () if synced else outboxes:
-                self._unsynced.update((outbox.log, index) for index in outbox.stored())
+                self._unsynced.update({(outbox.log, index): None for index in outbox.stored()})
 
     def _sync(self) -> None:
         """Readers of a synced topic see nothing before this, whatever `acks` says."""
         with self._syncing:
             while self._unsynced:
-                log, index = self._unsynced.pop()
+                (log, index), _ = self._unsynced.popitem()
                 try:
                     if log.entry().settings.fsync:
                         log.partition(index).handle.sync(INT64_MAX)

@@ -80,21 +80,21 @@ def _settle_swaps(partition: Partition, layout: Layout) -> None:
     with _rewriting(partition):
         # Whoever died may not have synced the rename on which the rest depends.
         partition.home.directory.sync(partition.path)
-        for base_offset, next_offset in layout.swapped.items():
+        for base_offset, next_offset in sorted(layout.swapped.items()):
             # They may be the replaced log's. Missing ones are rebuilt.
             _remove(partition, base_offset, names.INDEX)
             _remove(partition, base_offset, names.TIME_INDEX)
             _finish_swap(partition, layout, base_offset, next_offset)
         # A cleaned seal must never outlast the cleaned log that marks it as uncommitted.
         for suffix in (CLEANED_SEAL, CLEANED_LOG):
-            for name in layout.files:
+            for name in sorted(layout.files):
                 if name.suffix == suffix:
                     _remove(partition, *name)
             partition.home.directory.sync(partition.path)
 
 
 def _finish_swap(partition: Partition, layout: Layout, base_offset: int, next_offset: int) -> None:
-    for name in layout.files:
+    for name in sorted(layout.files):
         if base_offset < name.base_offset < next_offset:
             _remove(partition, *name)
     partition.home.directory.sync(partition.path)

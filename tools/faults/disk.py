@@ -1,15 +1,15 @@
 """Record a store's file calls, and rebuild what a power cut could leave after any one of them.
 
-What was synced stays. Every other sector, truncation and directory entry is kept or lost on its
-own. After a failed sync, the writes before it are in doubt for good: no later sync covers them.
+What was synced stays. Every other sector, file size and directory entry is kept or lost on its own.
 Forked children record into the same trace, so their calls must not overlap the parent's.
 """
 
 from __future__ import annotations
 
+import mmap
 import os
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
@@ -18,11 +18,7 @@ from typing import Any, NamedTuple
 from pylog._native._engine import ffi
 from tools.faults import file_calls
 from tools.faults.file_calls import Call, Decide, ShortWrite, Verdict
-
-SECTOR_BYTES = 512
-
-Keeps = Callable[[Path], bool]
-"""Asked about each change to a path that is not synced."""
+from tools.faults.medium import Directory, File, Image, Keeps, as_path, write_image
 
 
 def nothing(path: Path) -> bool:
@@ -36,7 +32,13 @@ def everything(path: Path) -> bool:
 def at_random(rng: Random) -> Keeps:
     """Some files lose all, some nothing, and some are torn."""
     shares: dict[Path, float] = {}
-    return lambda path: rng.random() < shares.setdefault(path, rng.choice([0, 0.5, 0.9, 1]))
+
+    def keeps(path: Path) -> bool:
+        if (share := shares.get(path)) is None:
+            share = shares[path] = rng.choice([0, 0.5, 0.9, 1])
+        return rng.random() < share
+
+    return keeps
 
 
 @contextmanager
@@ -56,87 +58,27 @@ class Event(NamedTuple):
     detail: Any = None
 
 
-class _Change(NamedTuple):
-    """A write within one sector or, with no data, a truncation."""
-
-    position: int
-    data: bytes | None
-    fate: str = "pending"
-
-
-class _File:
-    def __init__(self, content: bytes = b"") -> None:
-        self.changes = [_Change(0, content, "synced")]
-
-    def write(self, position: int, data: bytes) -> None:
-        while data:
-            size_bytes = SECTOR_BYTES - position % SECTOR_BYTES
-            self.changes.append(_Change(position, data[:size_bytes]))
-            position, data = position + size_bytes, data[size_bytes:]
-
-    def sync(self, failed: bool) -> None:
-        for number, change in enumerate(self.changes):
-            if change.fate == "pending" and not (failed and change.data is None):
-                self.changes[number] = change._replace(fate="doubtful" if failed else "synced")
-
-    def restore(self, target: Path, path: Path, keeps: Keeps) -> None:
-        with open(target / path, "wb", buffering=0) as file:
-            for position, data, fate in self.changes:
-                if fate != "synced" and not keeps(path):
-                    continue
-                if data is None:
-                    file.truncate(position)
-                else:
-                    os.pwrite(file.fileno(), data, position)
-
-
-class _Directory:
-    def __init__(self, real: Path | None = None) -> None:
-        self.pending: list[_Entries] = []
-        self.entries: _Entries = {
-            entry.name: _Directory(entry) if entry.is_dir() else _File(entry.read_bytes())
-            for entry in (real.iterdir() if real else ())
-        }
-        self.sync(failed=False)
-
-    def change(self, entries: _Entries) -> None:
-        """One atomic step, in which None removes an entry."""
-        self.entries.update(entries)
-        self.pending.append(entries)
-
-    def sync(self, failed: bool) -> None:
-        if not failed:
-            self.synced, self.pending = dict(self.entries), []
-
-    def restore(self, target: Path, path: Path, keeps: Keeps) -> None:
-        (target / path).mkdir()
-        entries = dict(self.synced)
-        for change in self.pending:
-            if keeps(path):
-                entries.update(change)
-        for name, node in sorted(entries.items()):
-            if node is not None:
-                node.restore(target, path / name, keeps)
-
-
-_Entries = dict[str, _File | _Directory | None]
-
-
 class Moment:
     """The disk after some of the events, and the notes taken by then."""
 
-    def __init__(self, root: _Directory) -> None:
+    def __init__(self, root: Directory) -> None:
         self._root = root
         self.notes: list[Any] = []
         self.last: Event | None = None
 
-    def restore(self, target: Path, keeps: Keeps) -> Path:
-        self._root.restore(target, Path(), keeps)
-        return target
+    def image(self, keeps: Keeps) -> Image:
+        return dict(self._root.survivors("", keeps))
 
-    def _find(self, path: Path) -> Any:
+    def restore(self, target: Path, keeps: Keeps) -> Path:
+        return write_image(self.image(keeps), target)
+
+    def resume(self, target: Path) -> Disk:
+        """As if the processes were killed here: all is there, and no more of it is synced."""
+        return Disk(self.restore(target, everything), self._root)
+
+    def _find(self, names: tuple[str, ...]) -> Any:
         node: Any = self._root
-        for name in path.parts:
+        for name in names:
             node = node and node.entries.get(name)
         return node
 
@@ -145,55 +87,84 @@ class Moment:
         if path is None:
             self.notes.append(detail)
             return
-        node, parent = self._find(path), self._find(path.parent)
+        parent = self._find(path.parts[:-1])
+        node = self._find(path.parts)
         if node is None:
             if parent is not None and name in ("create", "make_directory"):
-                parent.change({path.name: _File() if name == "create" else _Directory()})
+                parent.change({path.name: File() if name == "create" else Directory()})
         elif name == "write":
             node.write(*detail)
         elif name == "truncate":
-            node.changes.append(_Change(detail, None))
+            node.truncate(detail)
+        elif name == "store":
+            node.store(detail)
         elif name in ("sync", "failed_sync"):
             node.sync(failed=name == "failed_sync")
         elif name == "rename":
-            assert detail.parent == path.parent, "only renames within a directory are modelled"
             parent.change({path.name: None, detail.name: node})
         elif name == "remove" or (name == "remove_directory" and not any(node.entries.values())):
             parent.change({path.name: None})
 
 
 class Disk:
-    """Takes what `root` holds now as synced."""
+    """Takes what `root` holds now as synced, unless `start` says otherwise."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, start: Directory | None = None) -> None:
         root.mkdir(exist_ok=True)
         self.root = root.resolve()
-        self._start = pickle.dumps(_Directory(root))
+        self._start = pickle.dumps(start or Directory(root))
         self._trace = root.with_name(f"{root.name}.trace")
         self._trace.write_bytes(b"")
+        self._pages: dict[Path, tuple[mmap.mmap, bytes]] = {}
         self.fault: Decide = lambda call: None
         """Decides on each call, as for `file_calls.intercepted`."""
 
     @contextmanager
-    def recording(self) -> Iterator[Disk]:
+    def recording(self, *, pages: bool = False) -> Iterator[Disk]:
+        """With `pages`, what this process stores through its mappings is recorded too."""
+
         def decide(call: Call) -> Verdict:
             self.record(call, verdict := self.fault(call))
             return verdict
 
-        with without_syncs(), file_calls.intercepted(decide, ("open", *file_calls.CHANGING)):
-            yield self
+        with (
+            without_syncs(),
+            file_calls.intercepted(decide, ("open", *file_calls.CHANGING)),
+            file_calls.intercepted(self._watch_page, ["map"] if pages else []),
+        ):
+            try:
+                yield self
+            finally:
+                self._pages.clear()
+
+    def _watch_page(self, call: Call) -> None:
+        fd, size_bytes, writable = call.arguments
+        if writable and (path := self._relative(call.path)) and path not in self._pages:
+            page = mmap.mmap(fd, size_bytes, prot=mmap.PROT_READ)
+            self._pages[path] = page, page[:]
+
+    def _relative(self, path: str) -> Path | None:
+        root = f"{self.root}/"
+        return as_path(path[len(root) :]) if f"{path}/".startswith(root) else None
 
     def note(self, note: object) -> None:
         self._add(Event("note", None, note))
 
     def _add(self, event: Event) -> None:
-        with self._trace.open("ab") as trace:
-            pickle.dump(event, trace)
+        """Stores to a page make no call, so they are noticed just before the next event."""
+        with open(self._trace, "ab") as trace:
+            for path, (page, seen) in self._pages.items():
+                if (content := page[:]) != seen:
+                    self._pages[path] = page, content
+                    pickle.dump(("store", str(path), content), trace)
+            pickle.dump((event.name, event.path and str(event.path), event.detail), trace)
+        if event.name == "remove" and event.path:
+            self._pages.pop(event.path, None)
 
     def record(self, call: Call, verdict: Verdict = None) -> None:
-        if not Path(call.path).is_relative_to(self.root):
+        if (path := self._relative(call.path)) is None:
             return
-        name, path, arguments = call.name, Path(call.path).relative_to(self.root), call.arguments
+        name, arguments = call.name, call.arguments
         if name in ("sync", "sync_directory"):
             self._add(Event("failed_sync" if verdict else "sync", path))
         elif isinstance(verdict, int):
@@ -208,7 +179,9 @@ class Disk:
             elif arguments[2] & os.O_TRUNC:
                 self._add(Event("truncate", path, 0))
         elif name == "rename":
-            self._add(Event(name, path, Path(os.fsdecode(ffi.string(arguments[2])))))
+            source, target = (Path(os.fsdecode(ffi.string(each))) for each in arguments[1:])
+            assert source.parent == target.parent, "only renames within a directory are modelled"
+            self._add(Event(name, path, path.with_name(target.name)))
         else:
             self._add(Event(name, path, arguments[1] if name == "truncate" else None))
 
@@ -216,13 +189,14 @@ class Disk:
         events = []
         with self._trace.open("rb") as trace, suppress(EOFError):
             while True:
-                events.append(pickle.load(trace))
+                name, path, detail = pickle.load(trace)
+                events.append(Event(name, path and as_path(path), detail))
         return events
 
-    def moments(self) -> Iterator[Moment]:
+    def moments(self, events: list[Event] | None = None) -> Iterator[Moment]:
         """One Moment, which moves on by an event each time that it is yielded."""
         moment = Moment(pickle.loads(self._start))
-        for event in self.events():
+        for event in events or self.events():
             moment.apply(event)
             yield moment
 
