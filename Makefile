@@ -9,7 +9,8 @@ SANITIZED := $(C_STANDARD) $(WARNINGS) -O1 -g -pthread -iquote csrc \
 C_BUILD := build/sanitized
 C_OBJECTS := $(patsubst %.c,$(C_BUILD)/%.o,$(wildcard csrc/*.c tests/c/*.c))
 
-.PHONY: build demo test test-c test-install lint format bench soak mutants kafka kafka-stop clean
+.PHONY: build demo test test-c test-install lint format bench bench-smoke bench-publish soak \
+	mutants kafka kafka-stop clean
 
 build: $(VENV)/built
 
@@ -33,7 +34,15 @@ test-install: $(VENV)/dev
 	.ci/check-install $(BIN)/python
 
 bench: build $(VENV)/dev
-	$(BIN)/pytest benchmarks --benchmark-quiet --timeout=0
+	$(BIN)/pytest benchmarks --benchmark-quiet --timeout=0 $(if $(ONLY),-k "$(ONLY)")
+
+# Shows that the suites still run, and judges no speed. Leaves out those that start slow processes.
+bench-smoke: build $(VENV)/dev
+	$(BIN)/pytest benchmarks --quiet --benchmark-quiet --bench-scale=0.002 \
+		-k "not (10x or heap or eviction or inspector or recovery or cluster)"
+
+bench-publish: build $(VENV)/dev
+	$(BIN)/python -m benchmarks.publish
 
 soak: build $(VENV)/dev
 	$(BIN)/python -m tools.soak

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
+from .chart import draw
 from .data import scratch
-from .harness import Compare, RecordFigure, Scale
+from .harness import Compare, RecordCost, RecordFigure, Scale
 from .results import BUILD, RESULTS_PATH, Results, Row, this_machine
 from .tables import as_text
 
@@ -60,6 +61,9 @@ def pytest_terminal_summary(
     terminalreporter.section("pylog against its peers")
     terminalreporter.line(as_text(results))
     terminalreporter.line(f"Every rival's rate is in {path}")
+    if results.headline():
+        draw(Results.load(path).headline(), chart := path.with_suffix(".png"))
+        terminalreporter.line(f"The chart is in {chart}")
 
 
 @pytest.fixture(scope="session")
@@ -101,3 +105,9 @@ def compare(benchmark: BenchmarkFixture, rows: list[Row], scale: Scale) -> Compa
 def record_figure(rows: list[Row]) -> RecordFigure:
     """Records a latency, a size or the like."""
     return RecordFigure(rows)
+
+
+@pytest.fixture
+def record_cost(rows: list[Row]) -> RecordCost:
+    """Records a latency, a size or the like, beside the peers'."""
+    return RecordCost(rows)

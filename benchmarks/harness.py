@@ -8,15 +8,15 @@ import os
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from .memory import warm_free_memory
-from .results import Comparison, Figure, Rate, Role, Row
+from .results import BARE, Comparison, Cost, Figure, Rate, Role, Row
 
 Step = Callable[[], int]
 """Does a little of the work, and says how many operations that was."""
@@ -58,6 +58,17 @@ def _repeat(step: Step, seconds: float) -> float:
         operations += step()
         if (elapsed := time.perf_counter() - start) >= seconds:
             return operations / elapsed
+
+
+@contextmanager
+def prepared(contender: Contender, scale: Scale) -> Iterator[Step]:
+    """Open a contender, and bring it to where its timing starts."""
+    with contender.open() as step:
+        os.sync()  # Or this turn would pay for its set-up, and for deleting the last one's files.
+        warm_free_memory(scale(contender.new_bytes, least=0))
+        if contender.lead_in:
+            _repeat(step, contender.lead_in * scale.factor)
+        yield step
 
 
 class _Race:
@@ -127,7 +138,7 @@ class Compare:
             """Leaves pylog's turn prepared, and gives the arguments that time it."""
             opened.close()
             for number, contender in turns:
-                turn = number, contender, self._prepare(contender, opened)
+                turn = number, contender, opened.enter_context(prepared(contender, self._scale))
                 if contender is pylog:
                     return turn, {}
                 time_turn(*turn)
@@ -140,20 +151,33 @@ class Compare:
                 benchmark.pedantic(  # type: ignore[no-untyped-call]
                     time_turn, setup=run_until_pylog, rounds=rounds
                 )
-            while prepared := run_until_pylog():
-                time_turn(*prepared[0])
+            while turn := run_until_pylog():
+                time_turn(*turn[0])
         ours = statistics.median(race.rates[pylog].values())
         standings = list(map(race.standing, rivals))
         self._rows.append(row := Comparison(workload, unit, ours, standings, target, tenfold))
         return row
 
-    def _prepare(self, contender: Contender, opened: ExitStack) -> Step:
-        step = opened.enter_context(contender.open())
-        os.sync()  # Or this turn would pay for its set-up, and for deleting the last one's files.
-        warm_free_memory(self._scale(contender.new_bytes, least=0))
-        if contender.lead_in:
-            _repeat(step, contender.lead_in * self._scale.factor)
-        return step
+
+class RecordCost:
+    """The `record_cost` fixture."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self._rows = rows
+
+    def __call__(
+        self,
+        name: str,
+        unit: str,
+        costs: Mapping[str, float],
+        *,
+        statistic: str = "",
+        tenfold: bool = False,
+    ) -> None:
+        """`costs` is by contender: pylog, the bare file, and the peers."""
+        peers = dict(costs)
+        ours, bare = peers.pop("pylog"), peers.pop(BARE)
+        self._rows.append(Cost(name, unit, ours, peers, bare, statistic, tenfold))
 
 
 class RecordFigure:

@@ -17,6 +17,10 @@ MIB = 1 << 20
 _SAMPLE_INTERVAL = 0.002
 
 
+class StillCached(Exception):
+    """A file could not be dropped from the page cache."""
+
+
 def warm_free_memory(size_bytes: int) -> None:
     """Touch this much memory and free it, so that the kernel hands out those pages next.
 
@@ -50,7 +54,7 @@ def evict(directory: Path) -> None:
             os.fsync(file.fileno())  # Dirty pages would stay.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         if pages := cached_pages(path):
-            raise OSError(f"{pages} pages of {path} stay cached: is it mapped, or on tmpfs?")
+            raise StillCached(f"{pages} pages of {path} stay cached: is it mapped, or on tmpfs?")
 
 
 def peak_heap_mib(module: str, arguments: Sequence[object]) -> float:

@@ -157,5 +157,5 @@ def cold_readers(stock: Stock, gets: int = 0) -> list[Contender]:
     new_bytes = shape.value_bytes * 3 // 2
     return [
         Contender(name, partial(open_round, name), role_of(name), new_bytes=new_bytes)
-        for name in ("pylog", *stock.readers)
+        for name in stock.names
     ]

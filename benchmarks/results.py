@@ -15,6 +15,7 @@ Role = Literal["peer", "weaker", "limit"]
 
 # Other baselines, such as a bare codec, are yardsticks that pylog is not meant to beat.
 STORES = ("sqlite3", "lmdb", "rocksdb", "diskcache", "persist-queue")
+BARE = "a bare file"
 
 
 def without_settings(name: str) -> str:
@@ -134,6 +135,9 @@ class Results:
         }
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({"machine": self.machine, "tests": tests}, indent=2) + "\n")
+
+    def headline(self) -> list[Comparison]:
+        return [row for row in self.by_suite().get("headline", []) if isinstance(row, Comparison)]
 
     def by_suite(self) -> dict[str, list[Row]]:
         """The rows of test_NAME.py, by NAME."""

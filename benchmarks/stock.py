@@ -3,9 +3,10 @@
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import pylog
 
@@ -13,9 +14,7 @@ from .data import count_records, scratch
 from .harness import Contender, Step
 from .peers import Peer, Reader, Writer, limits
 from .peers.bare import BareMap
-from .results import Role
-
-BARE = "a bare file"
+from .results import BARE, Role
 
 _HEADERS = [("trace", b"4bf92f3577b34da6"), ("type", b"order")]
 
@@ -32,6 +31,7 @@ class Shape:
     singly: bool = False
     synced: bool = False
     partitions: int = 1
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def records(self) -> int:
@@ -54,7 +54,9 @@ class Shape:
         return [key + headers + value for key, value in zip(self.keys, self.batch, strict=True)]
 
     def create_topic(self, store: pylog.Store) -> pylog.Topic:
-        return store.create_topic("log", partitions=self.partitions, fsync=self.synced)
+        return store.create_topic(
+            "log", partitions=self.partitions, fsync=self.synced, **self.settings
+        )
 
     def fill_topic(self, topic: pylog.Topic) -> int:
         append, headers = topic.append, [_HEADERS] * len(self.batch)
@@ -87,6 +89,7 @@ class Stock:
         self.shape = shape
         self.stores = stores
         self.readers: dict[str, Reader] = {**stores, BARE: BareMap(len(shape.flat[0]))}
+        self.names = ["pylog", *self.readers]
 
     def _emptied(self, name: str) -> Path:
         shutil.rmtree(path := self.parent / name, ignore_errors=True)

@@ -16,6 +16,7 @@ _SECTIONS = {
     "": "Other workloads",
 }
 _VERDICTS = {True: "met", False: "MISSED"}
+_TIE = 1.01
 
 
 def as_text(results: Results) -> str:
@@ -56,6 +57,10 @@ def short(number: float) -> str:
 
 def times(ratio: float) -> str:
     return f"{ratio:.2f}x" if ratio < 10 else f"{ratio:.1f}x"
+
+
+def _amount(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
 def _all_rows(results: Results) -> list[Row]:
@@ -127,42 +132,47 @@ def _cost(plain: list[Cost], tenfold: list[Cost]) -> _Line:
         (tenfold, ("10x data: pylog", "10x: best peer", "10x: limit")),
     ):
         who = f" {without_settings(costs[0].cheapest[0])}" if len(costs) == 1 else ""
-        line[ours] = " / ".join(short(cost.pylog) for cost in costs)
-        line[best] = " / ".join(short(cost.cheapest[1]) for cost in costs) + who
-        line[limit] = " / ".join(short(cost.bare) for cost in costs)
+        line[ours] = " / ".join(_amount(cost.pylog) for cost in costs)
+        line[best] = " / ".join(_amount(cost.cheapest[1]) for cost in costs) + who
+        line[limit] = " / ".join(_amount(cost.bare) for cost in costs)
     return line
 
 
 def _figure(row: Figure) -> _Line:
     target = ""
     if row.limit is not None:
-        target = f"{short(row.limit)} {row.unit} {_VERDICTS[bool(row.met)]}"
-    return {"Figure": row.name, "pylog": f"{short(row.value)} {row.unit}", "At most": target}
+        target = f"{_amount(row.limit)} {row.unit} {_VERDICTS[bool(row.met)]}"
+    return {"Figure": row.name, "pylog": f"{_amount(row.value)} {row.unit}", "At most": target}
 
 
-def _winner(row: Row) -> str | None:
-    if isinstance(row, Comparison) and row.ratio < 1:
-        return row.baseline.name
-    if isinstance(row, Cost) and row.cheapest[1] < row.pylog:
-        return row.cheapest[0]
-    return None
+def _winner(row: Comparison | Cost) -> str | None:
+    """The store, if any, that beats pylog by more than a tie."""
+    if isinstance(row, Comparison):
+        rival, lead = row.baseline.name, 1 / row.ratio
+    else:
+        rival, lead = row.cheapest[0], row.pylog / row.cheapest[1]
+    store = without_settings(rival)
+    return store if store in STORES and lead > _TIE else None
 
 
 def _peer_wins(rows: Sequence[Row]) -> Iterator[str]:
-    """A line for each workload in which a store beats pylog, at either size."""
-    wins: dict[str, dict[str, list[str]]] = {}
+    """A line for each workload, or for those whose names are alike up to a colon."""
+    wins: dict[str, dict[str, list[Comparison | Cost]]] = {}
     for row in rows:
-        store = without_settings(_winner(row) or "")
-        if store in STORES and not isinstance(row, Figure):
-            size = "at 10x data" if row.tenfold else ""
-            what = f"in {row.statistic}" if isinstance(row, Cost) and row.statistic else ""
-            cases = wins.setdefault(row.name, {}).setdefault(size, [])
-            cases.append(f"{store} {what}".strip())
-    for name, sizes in wins.items():
-        if len(sizes) == 2 and sizes[""] == sizes["at 10x data"]:
-            sizes = {"at both sizes": sizes[""]}
-        parts = (f"{', '.join(cases)} {size}".strip() for size, cases in sizes.items())
-        yield f"{name}: {'; '.join(parts)}"
+        if not isinstance(row, Figure) and _winner(row):
+            subject, _, aspect = row.name.partition(": ")
+            aspect = aspect or (row.statistic if isinstance(row, Cost) else "")
+            wins.setdefault(subject, {}).setdefault(aspect, []).append(row)
+    with_tenfold = {row.name for row in rows if not isinstance(row, Figure) and row.tenfold}
+
+    def describe(aspect: str, lost: list[Comparison | Cost]) -> str:
+        who = " or ".join(dict.fromkeys(filter(None, map(_winner, lost))))
+        if len(lost) == 1 and lost[0].name in with_tenfold:
+            who += f", at {'10x' if lost[0].tenfold else '1x'} only"
+        return f"{aspect} ({who})" if aspect else who
+
+    for subject, aspects in wins.items():
+        yield f"{subject}: {', '.join(describe(*each) for each in aspects.items())}"
 
 
 def _misses(rows: Sequence[Row]) -> Iterator[str]:
@@ -170,4 +180,4 @@ def _misses(rows: Sequence[Row]) -> Iterator[str]:
         if isinstance(row, Comparison) and row.met is False:
             yield f"{row.name}: {times(row.ratio)}, not {row.target:.2g}x"
         elif isinstance(row, Figure) and row.met is False:
-            yield f"{row.name}: {short(row.value)} {row.unit}, above {row.limit:.3g}"
+            yield f"{row.name}: {_amount(row.value)} {row.unit}, above {row.limit:.3g}"

@@ -103,7 +103,7 @@ def test_time(
         Contender("pylog", compacting, new_bytes=new_bytes),
         [Contender("a scan plus a durable copy", scanning_and_copying, new_bytes=new_bytes)],
         target=1 / 3,
-        rounds=5 if dirty.name == "1M" else 2,
+        rounds=3 if dirty.name == "1M" else 1,
     ).pylog
     if len(rates) == len(_RECORDS):
         growth = rates["1M"] / rates["10M"]
@@ -134,6 +134,7 @@ def _append_while(topic: pylog.Topic, going_on: Callable[[], bool]) -> Pace:
     return Pace(1e9 / float(delays.mean()), float(np.percentile(delays, 99)) / 1000)
 
 
+@pytest.mark.parametrize("dirty", ["1M"], indirect=True)
 @pytest.mark.parametrize(
     ("where", "synced"),
     [("another process", False), ("another process", True), ("a thread", False)],

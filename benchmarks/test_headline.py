@@ -168,7 +168,7 @@ def _bare_codec(call: Callable[[Any], Any], parts: Sequence[Any], records: int) 
 def _write_compressed(path: Path, codec: str, shape: Shape) -> tuple[list[bytes], list[Any]]:
     """Gives the bytes that pylog compressed, and what the bare codec makes of them."""
     with pylog.open(path) as store:
-        shape.fill_topic(store.create_topic("log", fsync=False, compression=codec))
+        shape.fill_topic(replace(shape, settings={"compression": codec}).create_topic(store))
     plain = plain_batches(path, codec)
     packed = list(map(CODECS[codec].compress, plain))
     sizes = sum(map(len, packed_batches(path))) / sum(map(len, packed))

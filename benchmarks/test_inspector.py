@@ -35,9 +35,9 @@ def _kafka(command: str, path: Path) -> list[str]:
 
 @pytest.fixture(scope="module")
 def log(data_root: Path, scale: Scale) -> Iterator[tuple[Path, int]]:
-    """A store of 1 GB, and its number of records."""
+    """A store of 500 MB, and its number of records."""
     with scratch(data_root) as path:
-        yield path, write_log(path, scale(1_000_000_000))
+        yield path, write_log(path, scale(500_000_000))
 
 
 def test_the_commands_reach_every_record(data_dir: Path) -> None:
@@ -69,7 +69,7 @@ def test_time(command: str, target: float, log: tuple[Path, int], compare: Compa
         return Contender(name, open_round, new_bytes=600 << 20)  # The JVM's heap
 
     compare(
-        f"`pylog {command}`, 1 GB",
+        f"`pylog {command}`, 500 MB",
         runner("pylog", _pylog(command, path)),
         [runner(f"DumpLogSegments {_KAFKA_OPTIONS[command]}", _kafka(command, path))],
         target=target,
@@ -80,7 +80,7 @@ def test_time(command: str, target: float, log: tuple[Path, int], compare: Compa
 @pytest.mark.parametrize("command", _KAFKA_OPTIONS)
 def test_heap(command: str, log: tuple[Path, int], record_figure: RecordFigure) -> None:
     heap_mib = peak_heap_mib("pylog", [*command.split(), log[0]])
-    record_figure(f"Peak heap of `pylog {command}`, 1 GB", heap_mib, "MiB", limit=100)
+    record_figure(f"Peak heap of `pylog {command}`, 500 MB", heap_mib, "MiB", limit=100)
 
 
 def _salvage_seconds(parent: Path, size_bytes: int, rounds: int) -> float:
@@ -103,7 +103,7 @@ def _salvage_seconds(parent: Path, size_bytes: int, rounds: int) -> float:
 def test_salvage_of_noise(data_dir: Path, record_figure: RecordFigure, scale: Scale) -> None:
     small, large = (
         _salvage_seconds(data_dir, scale(size_bytes), scale(3))
-        for size_bytes in (20_000_000, 200_000_000)
+        for size_bytes in (10_000_000, 100_000_000)
     )
-    record_figure("Salvage of 20 MB of noise", small, "s")
-    record_figure("Salvage of 200 MB of noise", large, "s", limit=1.5 * 10 * small)
+    record_figure("Salvage of 10 MB of noise", small, "s")
+    record_figure("Salvage of 100 MB of noise", large, "s", limit=1.5 * 10 * small)

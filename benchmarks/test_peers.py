@@ -1,11 +1,15 @@
-"""Check that the adapters really store what they are timed on."""
+"""Check that the adapters really store what they are timed on, and that a cold cache is cold."""
 
 from contextlib import closing
+from mmap import PAGESIZE, PROT_READ, mmap
 from pathlib import Path
 
 import pytest
 
+from .memory import StillCached, cached_pages, evict
 from .peers import Peer, peers, queues, weaker_peers
+from .peers.diskcache import DiskCache
+from .peers.persist_queue import PersistQueue
 from .peers.sqlite import SqliteTables
 
 
@@ -43,3 +47,25 @@ def test_sqlite_stores_every_row_of_its_transactions(data_dir: Path) -> None:
         )
         assert peer.rows("offsets") == [(0, 2)]
         assert peer.rows("keyed") == [(1, b"k", b"v"), (2, b"l", b"w")]
+
+
+def test_eviction_empties_the_cache_or_says_that_it_could_not(data_dir: Path) -> None:
+    (path := data_dir / "file").write_bytes(bytes(8 * PAGESIZE))
+    assert cached_pages(path) == 8
+    with path.open("rb") as file, mmap(file.fileno(), 0, prot=PROT_READ) as mapped:
+        mapped.read()
+        with pytest.raises(StillCached, match="stay cached"):
+            evict(data_dir)
+    evict(data_dir)
+    assert cached_pages(path) == 0
+
+
+@pytest.mark.parametrize("synced", [False, True])
+def test_the_queues_sync_each_commit_only_when_synced(synced: bool, data_dir: Path) -> None:
+    cache, queue = DiskCache(), PersistQueue()
+    cache.open(data_dir, synced)
+    queue.open(data_dir, synced)
+    with closing(cache), closing(queue):
+        for db in (cache._cache._con, queue._queue._putter):
+            assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+            assert db.execute("PRAGMA synchronous").fetchone() == (2 if synced else 1,)

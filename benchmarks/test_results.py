@@ -3,6 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
+from .publish import BEGIN, DOCS, END, publish
 from .results import Comparison, Cost, Figure, Rate, Results, Row
 from .tables import as_markdown, as_text
 
@@ -62,7 +65,27 @@ def test_the_summary_names_each_store_that_wins_and_each_miss() -> None:
     assert as_text(_results("here", "now", {"a": rows})).splitlines()[-5:] == [
         "Where a peer wins:",
         "  size: rocksdb",
-        "  get: lmdb at 10x data",
+        "  get: lmdb, at 10x only",
         "Targets missed:",
         "  append: 1.50x, not 2x",
     ]
+
+
+def test_publishing_rewrites_only_the_generated_part(tmp_path: Path) -> None:
+    manual = (DOCS / "benchmarks.md").read_text()
+    (page := tmp_path / "benchmarks.md").write_text(manual)
+    for name in ("first", "second"):
+        rows: list[Row] = [replace(APPENDS, name=f"the {name} run")]
+        publish(_results("here", "now", {"test_headline.py::a": rows}), tmp_path)
+    text = page.read_text()
+    assert "the second run" in text and "the first run" not in text
+    assert text.partition(BEGIN)[0] == manual.partition(BEGIN)[0]
+    assert text.partition(END)[2] == manual.partition(END)[2]
+    assert (tmp_path / "benchmarks.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_page_without_markers_is_left_alone(tmp_path: Path) -> None:
+    (page := tmp_path / "benchmarks.md").write_text(BEGIN + "prose")
+    with pytest.raises(ValueError, match="lacks the markers"):
+        publish(_results("here", "now", {"test_headline.py::a": [APPENDS]}), tmp_path)
+    assert page.read_text() == BEGIN + "prose"

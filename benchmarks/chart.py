@@ -1,0 +1,127 @@
+"""Draw the headline workloads: a panel for each, with a bar for each store and the limit marked."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from .results import STORES, Comparison, without_settings
+from .tables import short, times
+
+# On a card of its own colour, so that it reads the same on a light page and a dark one.
+_CARD, _INK, _FAINT = "#ffffff", "#1f2328", "#656d76"
+_OURS, _THEIRS, _MET, _MISSED = "#0969da", "#afb8c1", "#1a7f37", "#cf222e"
+_COLUMNS = 3
+_ROOM = 1.2  # For the label after the longest bar
+
+
+def draw(rows: Sequence[Comparison], path: Path) -> None:
+    """Rows without a target are left out. Those against a bare codec share a panel by action."""
+    judged = [row for row in rows if row.target]
+    races = [row for row in judged if row.fastest("limit")]
+    codecs: dict[str, list[Comparison]] = {}
+    for row in judged:
+        if row not in races:
+            codecs.setdefault(row.name.rpartition(", ")[0], []).append(row)
+    lines = -(-(len(races) + len(codecs)) // _COLUMNS)
+    figure = Figure(figsize=(10.5, 0.7 + 2.05 * lines), facecolor=_CARD, layout="constrained")
+    figure.suptitle(
+        "Records a second from Python, with 100-byte values at equal durability",
+        color=_INK,
+        fontsize=13,
+        fontweight="bold",
+    )
+    figure.supxlabel(
+        "Dashed: the limit, which is a bare write, a bare write with fdatasync, or a read of"
+        " memory. An arrow means that it is off the scale.",
+        color=_FAINT,
+        fontsize=9,
+    )
+    grid = figure.add_gridspec(lines, _COLUMNS, hspace=0.1, wspace=0.06)
+    panels = map(figure.add_subplot, (grid[number] for number in range(lines * _COLUMNS)))
+    for row in races:
+        _draw_race(next(panels), row)
+    for action, some in codecs.items():
+        _draw_codecs(next(panels), action, some)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(full_colour := io.BytesIO(), dpi=130)
+    # A palette makes the file a third of the size.
+    Image.open(full_colour).convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE).save(path)
+
+
+def _draw_race(axes: Axes, row: Comparison) -> None:
+    """Each store is shown at its best setting.
+
+    A bar is pylog's rate over the median ratio to that rival, so that it agrees with the verdict.
+    """
+    best: dict[str, float] = {}
+    for rival in row.rivals:
+        if rival.role == "peer":
+            store = without_settings(rival.name)
+            best[store] = max(best.get(store, 0), row.pylog / rival.ratio)
+    bars = {"pylog": row.pylog} | dict(sorted(best.items(), key=lambda bar: -bar[1]))
+    colours = [_THEIRS if name in STORES else _OURS for name in bars]
+    _draw_bars(axes, list(bars), list(bars.values()), list(map(short, bars.values())), colours)
+
+    bare = row.fastest("limit")
+    assert bare
+    limit, longest = row.pylog / bare.ratio, max(bars.values())
+    in_view = limit < 3 * longest
+    axes.set_xlim(0, max(longest * _ROOM, limit * 1.03 if in_view else 0))
+    _mark_limit(axes, limit if in_view else None, f"limit {short(limit)}")
+    verdict = f"{times(row.ratio)} {without_settings(row.baseline.name)}; target {row.target:g}x"
+    _head(axes, row.name, f"{verdict} {'met' if row.met else 'MISSED'}", bool(row.met))
+
+
+def _draw_codecs(axes: Axes, action: str, rows: Sequence[Comparison]) -> None:
+    names = [row.name.rpartition(", ")[2] for row in rows]
+    labels = [f"{times(row.ratio)}, {short(row.pylog)}" for row in rows]
+    colours = [_OURS if row.met else _MISSED for row in rows]
+    _draw_bars(axes, names, [row.ratio for row in rows], labels, colours)
+    axes.set_xlim(0, max(1.03, *(row.ratio + 0.55 for row in rows)))
+    axes.set_ylim(len(rows) + 0.3, -0.6)
+    _mark_limit(axes, 1, "bare codec")
+    missed = [name for name, row in zip(names, rows, strict=True) if not row.met]
+    outcome = f"MISSED by {len(missed)} of {len(rows)}" if missed else "met by all"
+    _head(axes, f"{action}, compressed", f"target {rows[0].target:g}x {outcome}", not missed)
+
+
+def _draw_bars(
+    axes: Axes, names: list[str], lengths: list[float], labels: list[str], colours: list[str]
+) -> None:
+    bars = axes.barh(names, lengths, height=0.72, color=colours)
+    backing = {"facecolor": _CARD, "edgecolor": "none", "pad": 0.8}
+    axes.bar_label(bars, labels, padding=3, color=_INK, fontsize=9, bbox=backing)
+    axes.invert_yaxis()
+    axes.set_xticks([])
+    axes.tick_params(length=0, labelsize=9.5, labelcolor=_INK)
+    axes.spines[:].set_visible(False)
+
+
+def _mark_limit(axes: Axes, position: float | None, label: str) -> None:
+    if position is None:
+        position, label = axes.get_xlim()[1], f"{label} →"
+    else:
+        axes.axvline(position, color=_FAINT, linestyle=(0, (3, 2)), linewidth=1.1)
+    place = axes.get_xaxis_transform()
+    axes.text(position, 0.03, f"{label} ", transform=place, ha="right", color=_FAINT, fontsize=9)
+
+
+def _head(axes: Axes, title: str, verdict: str, met: bool) -> None:
+    for text, rise, colour, size in (
+        (title.replace("`", "").replace(", against", " vs"), 17, _INK, 10),
+        (verdict, 3, _MET if met else _MISSED, 9.5),
+    ):
+        axes.annotate(
+            text,
+            (0, 1),
+            (-68, rise),
+            xycoords="axes fraction",
+            textcoords="offset points",
+            color=colour,
+            fontsize=size,
+            fontweight="bold",
+        )
