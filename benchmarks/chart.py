@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from .results import STORES, Comparison, without_settings
+from .results import Comparison, without_settings
 from .tables import short, times
 
 # On a card of its own colour, so that it reads the same on a light page and a dark one.
@@ -19,15 +19,13 @@ _ROOM = 1.2  # For the label after the longest bar
 
 
 def draw(rows: Sequence[Comparison], path: Path) -> None:
-    """Rows without a target are left out. Those against a bare codec share a panel by action."""
+    """Rows without a target are left out. Those against a bare codec share a panel."""
     judged = [row for row in rows if row.target]
     races = [row for row in judged if row.fastest("limit")]
-    codecs: dict[str, list[Comparison]] = {}
-    for row in judged:
-        if row not in races:
-            codecs.setdefault(row.name.rpartition(", ")[0], []).append(row)
-    lines = -(-(len(races) + len(codecs)) // _COLUMNS)
-    figure = Figure(figsize=(10.5, 0.7 + 2.05 * lines), facecolor=_CARD, layout="constrained")
+    codecs = [row for row in judged if row not in races]
+    lines = max(1, -(-(len(races) + bool(codecs)) // _COLUMNS))
+    figure = Figure(figsize=(10.5, 0.8 + 2.2 * lines), facecolor=_CARD)
+    figure.set_layout_engine("constrained", w_pad=0.14, h_pad=0.11)
     figure.suptitle(
         "Records a second from Python, with 100-byte values at equal durability",
         color=_INK,
@@ -35,17 +33,17 @@ def draw(rows: Sequence[Comparison], path: Path) -> None:
         fontweight="bold",
     )
     figure.supxlabel(
-        "Dashed: the limit, which is a bare write, a bare write with fdatasync, or a read of"
-        " memory. An arrow means that it is off the scale.",
+        "Red: pylog misses its target. The limit is a bare write, a bare write with fdatasync, or"
+        " a read of memory; an arrow means that it is off the scale.",
         color=_FAINT,
         fontsize=9,
     )
-    grid = figure.add_gridspec(lines, _COLUMNS, hspace=0.1, wspace=0.06)
+    grid = figure.add_gridspec(lines, _COLUMNS)
     panels = map(figure.add_subplot, (grid[number] for number in range(lines * _COLUMNS)))
     for row in races:
         _draw_race(next(panels), row)
-    for action, some in codecs.items():
-        _draw_codecs(next(panels), action, some)
+    if codecs:
+        _draw_codecs(next(panels), codecs)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(full_colour := io.BytesIO(), dpi=130)
     # A palette makes the file a third of the size.
@@ -63,7 +61,7 @@ def _draw_race(axes: Axes, row: Comparison) -> None:
             store = without_settings(rival.name)
             best[store] = max(best.get(store, 0), row.pylog / rival.ratio)
     bars = {"pylog": row.pylog} | dict(sorted(best.items(), key=lambda bar: -bar[1]))
-    colours = [_THEIRS if name in STORES else _OURS for name in bars]
+    colours = [_OURS if row.met else _MISSED] + [_THEIRS] * len(best)
     _draw_bars(axes, list(bars), list(bars.values()), list(map(short, bars.values())), colours)
 
     bare = row.fastest("limit")
@@ -76,17 +74,20 @@ def _draw_race(axes: Axes, row: Comparison) -> None:
     _head(axes, row.name, f"{verdict} {'met' if row.met else 'MISSED'}", bool(row.met))
 
 
-def _draw_codecs(axes: Axes, action: str, rows: Sequence[Comparison]) -> None:
-    names = [row.name.rpartition(", ")[2] for row in rows]
-    labels = [f"{times(row.ratio)}, {short(row.pylog)}" for row in rows]
+def _draw_codecs(axes: Axes, rows: Sequence[Comparison]) -> None:
+    names = [
+        f"{row.name.rpartition(', ')[2]} {'scan' if row.name.startswith('Scan') else 'append'}"
+        for row in rows
+    ]
+    labels = [times(row.ratio) for row in rows]
     colours = [_OURS if row.met else _MISSED for row in rows]
     _draw_bars(axes, names, [row.ratio for row in rows], labels, colours)
-    axes.set_xlim(0, max(1.03, *(row.ratio + 0.55 for row in rows)))
-    axes.set_ylim(len(rows) + 0.3, -0.6)
+    axes.set_xlim(0, max(1.03, *(row.ratio + 0.3 for row in rows)))
+    axes.set_ylim(len(rows) + 0.7, -0.6)
     _mark_limit(axes, 1, "bare codec")
-    missed = [name for name, row in zip(names, rows, strict=True) if not row.met]
-    outcome = f"MISSED by {len(missed)} of {len(rows)}" if missed else "met by all"
-    _head(axes, f"{action}, compressed", f"target {rows[0].target:g}x {outcome}", not missed)
+    missed = sum(not row.met for row in rows)
+    outcome = f"MISSED in {missed} of {len(rows)}" if missed else "met in all"
+    _head(axes, "Compressed vs the bare codec", f"target {rows[0].target:g}x {outcome}", not missed)
 
 
 def _draw_bars(
@@ -105,7 +106,7 @@ def _mark_limit(axes: Axes, position: float | None, label: str) -> None:
     if position is None:
         position, label = axes.get_xlim()[1], f"{label} →"
     else:
-        axes.axvline(position, color=_FAINT, linestyle=(0, (3, 2)), linewidth=1.1)
+        axes.axvline(position, color=_FAINT, linestyle=(0, (3, 2)), linewidth=1.1, zorder=0)
     place = axes.get_xaxis_transform()
     axes.text(position, 0.03, f"{label} ", transform=place, ha="right", color=_FAINT, fontsize=9)
 

@@ -149,7 +149,7 @@ def bare_writers(parent: Path, work: Callable[[Writer], int], *, synced: bool) -
 def single_writers(parent: Path, *, with_queues: bool = False) -> list[Contender]:
     """The baseline for concurrent writers is the fastest of these, be it a peer or pylog."""
     some = values(20)
-    ours = replace(pylog_appender(parent, some, synced=True), name="pylog, one writer")
+    ours = replace(pylog_appender(parent, some, synced=True), name="one pylog writer")
     return [ours, *peer_appenders(parent, some, synced=True, with_queues=with_queues)]
 
 
