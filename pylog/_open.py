@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Mapping
+from typing import Any
 
 from pylog._api.store import Store
-from pylog._errors import Unsupported
 from pylog._settings import check_flag
 from pylog._storage.opening import open_storage
 from pylog._store import LocalStore
 from pylog._times import to_seconds
+
+# Also a URL that is misspelled or has been through pathlib, lest it become a directory.
+_CLUSTER = re.compile(r"\s*kafka[a-z0-9+_-]*:/", re.IGNORECASE)
+
+
+def is_cluster(location: str) -> bool:
+    return _CLUSTER.match(location) is not None
 
 
 def open(
@@ -20,24 +29,31 @@ def open(
     timeout: float | None = 30.0,
     mmap: bool = True,
     allow_network_fs: bool = False,
+    kafka_config: Mapping[str, Any] | None = None,
 ) -> Store:
-    """Open the store in a directory. Any number of threads and processes may do so at once.
+    """Open the store in a directory, or the Kafka cluster at kafka://host:port[,host:port].
+
+    Any number of threads and processes may do so at once.
 
     `readonly` creates, changes and repairs nothing. `timeout` is how many seconds a call waits for
-    a lock before it raises Unavailable. `mmap=False` reads by copying, so that a failing disk
-    raises an error where it would otherwise kill the process with SIGBUS.
+    a lock or a cluster before it raises Unavailable. `mmap=False` reads by copying, so that a
+    failing disk raises an error where it would otherwise kill the process with SIGBUS.
+    `kafka_config` holds librdkafka's settings, as for TLS and SASL. A directory ignores it, and a
+    cluster ignores `create`, `mmap` and `allow_network_fs`.
     """
-    path = os.fsdecode(location)
+    path, seconds = os.fsdecode(location), to_seconds(timeout)
     if not path:
         raise ValueError("the location is empty")
-    if path.startswith("kafka://"):
-        raise Unsupported("this version opens only directories, not a Kafka cluster")
-    storage = open_storage(
-        os.path.realpath(path),
-        readonly=check_flag("readonly", readonly),
-        create=check_flag("create", create),
-        timeout=to_seconds(timeout),
-        mmap=check_flag("mmap", mmap),
-        allow_network_fs=check_flag("allow_network_fs", allow_network_fs),
-    )
-    return LocalStore(storage)
+    flags = {
+        "readonly": readonly,
+        "create": create,
+        "mmap": mmap,
+        "allow_network_fs": allow_network_fs,
+    }
+    for name, flag in flags.items():
+        check_flag(name, flag)
+    if is_cluster(path):
+        from pylog._cluster.store import ClusterStore
+
+        return ClusterStore(path, kafka_config, readonly=readonly, timeout=seconds)
+    return LocalStore(open_storage(os.path.realpath(path), timeout=seconds, **flags))

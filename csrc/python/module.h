@@ -106,7 +106,10 @@ static inline void py_input_release(py_input *input) {
         pl_buffer_free(&input->headers);
 }
 
-/* route.c: a topic as appends see it, fixed for one version of the catalog. */
+/* route.c: a topic as appends see it, fixed for one version of the catalog.
+ *
+ * One with no store is for a cluster's topic, and only stages records. It is current until it is
+ * marked `expired`, and its `catalog_version` says where keyless records start their turns. */
 typedef struct {
     PyObject_HEAD
     PyObject *log; /* Opens partitions, and is asked to help when a write cannot go on. */
@@ -126,6 +129,7 @@ typedef struct {
     pl_partition **partitions; /* NULL until first used. */
     uint64_t rotation;
     bool rotating;
+    bool expired;
 } py_route;
 
 extern PyTypeObject py_route_type;
@@ -134,6 +138,9 @@ pl_partition *py_route_partition(py_route *route, int32_t index);
 
 int32_t py_route_choose(py_route *route, pl_span key, PyObject *partition, PyObject *partitioner);
 
+/* For a route with no store: have `log` refuse a record that Kafka's client would alter. */
+bool py_route_can_send(const py_route *route, const pl_record *record);
+
 /* Check the record against the topic's settings, and choose its partition. -1 on failure. */
 static inline int32_t py_route_place(py_route *route, const pl_record *record, PyObject *partition,
                                      PyObject *partitioner) {
@@ -141,6 +148,8 @@ static inline int32_t py_route_place(py_route *route, const pl_record *record, P
         pl_max(record->key.length, 0) + pl_max(record->value.length, 0) + record->headers.length;
     if (size_bytes > route->max_message_bytes &&
         !py_check_size(size_bytes, route->max_message_bytes))
+        return -1;
+    if (!route->store && !py_route_can_send(route, record))
         return -1;
     if (route->partition_count == 1 && partition == Py_None && partitioner == Py_None &&
         !route->requires_key)

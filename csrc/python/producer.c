@@ -1,4 +1,4 @@
-/* The base class that gives a local producer its send(). It adds a record to the staging that is
+/* The base class that gives a producer its send(). It adds a record to the staging that is
  * open for the topic, and calls on the subclass to open one and to see to one that has grown. */
 #include "module.h"
 

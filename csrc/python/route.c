@@ -103,7 +103,10 @@ static int32_t ask_partitioner(const py_route *route, PyObject *partitioner, pl_
 
 /* Each route starts one further than the last, so that short-lived writers spread out too. */
 static int32_t rotate(py_route *route) {
-    if (!route->rotating) {
+    if (!route->rotating && !route->store) {
+        route->rotation = route->catalog_version % (uint64_t)route->partition_count;
+        route->rotating = true;
+    } else if (!route->rotating) {
         pl_partition *first = py_route_partition(route, 0);
         if (!first)
             return -1;
@@ -132,6 +135,28 @@ int32_t py_route_choose(py_route *route, pl_span key, PyObject *partition, PyObj
         return rotate(route);
     return (int32_t)pl_partition_for_key(route->partitioner, key.data, (size_t)key.length,
                                          (uint32_t)route->partition_count);
+}
+
+static const char *what_a_client_alters(const pl_record *record) {
+    if (record->timestamp == 0)
+        return "timestamp 0, which it takes to mean now";
+    if (record->headers.length == 0)
+        return NULL;
+    const uint8_t *at = record->headers.data, *end = at + record->headers.length;
+    int64_t count = 0;
+    pl_span name, value;
+    pl_get_varint(&at, end, &count);
+    while (count-- > 0 && pl_get_header(&at, end, &name, &value))
+        if (memchr(name.data, 0, (size_t)name.length))
+            return "a header whose name holds a NUL";
+    return NULL;
+}
+
+bool py_route_can_send(const py_route *route, const pl_record *record) {
+    const char *what = route->log == Py_None ? NULL : what_a_client_alters(record);
+    if (what)
+        Py_XDECREF(PyObject_CallMethod(route->log, "refuse", "s", what));
+    return !PyErr_Occurred();
 }
 
 bool py_route_read(py_route *route, PyObject *const *fields, py_input *input) {
@@ -189,6 +214,8 @@ PyObject *py_route_append(py_route *self, PyObject *const *fields) {
 }
 
 bool py_route_is_current(const py_route *route) {
+    if (!route->store)
+        return route->fork_epoch == pl_fork_epoch && !route->expired;
     return route->fork_epoch == pl_fork_epoch && !route->store->closed &&
            route->store->page->catalog_version == route->catalog_version;
 }
@@ -197,7 +224,11 @@ static PyObject *route_is_current(PyObject *object, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(py_route_is_current((py_route *)object));
 }
 
-static PyMemberDef members[] = {{"log", T_OBJECT_EX, offsetof(py_route, log), READONLY, NULL}, {0}};
+static PyMemberDef members[] = {
+    {"log", T_OBJECT_EX, offsetof(py_route, log), READONLY, NULL},
+    {"expired", T_BOOL, offsetof(py_route, expired), 0, NULL},
+    {0},
+};
 
 static PyGetSetDef properties[] = {{"is_current", route_is_current, NULL, NULL, NULL}, {0}};
 

@@ -115,6 +115,7 @@ class Cleaner:
 class Route:
     log: object
     is_current: bool
+    expired: bool
     def __new__(
         cls,
         *,

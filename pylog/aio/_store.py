@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -31,6 +31,7 @@ def open(
     timeout: float | None = 30.0,
     mmap: bool = True,
     allow_network_fs: bool = False,
+    kafka_config: Mapping[str, Any] | None = None,
 ) -> Store:
     """As `pylog.open`. Await the result, or enter it with `async with`."""
     workers = Workers()
@@ -44,6 +45,7 @@ def open(
             timeout=timeout,
             mmap=mmap,
             allow_network_fs=allow_network_fs,
+            kafka_config=kafka_config,
         ),
     )
 

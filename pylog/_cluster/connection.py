@@ -1,0 +1,216 @@
+"""What everything in one store shares of a cluster: its clients, its timeout, and being open."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from concurrent import futures
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol, TypeVar
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
+
+from pylog import _forks
+from pylog._cluster import errors
+from pylog._cluster.access import Access
+from pylog._cluster.clients import Client, Clients
+from pylog._cluster.waiting import SLICE, Deadline, in_thread
+from pylog._errors import Closed, Unavailable, Unsupported
+
+T = TypeVar("T")
+
+Request = Callable[[AdminClient, float], Any]
+"""Starts an admin request that may take so many seconds. Gives a future, or a dict of them."""
+
+# A question that went to a broker which has since died is asked again, each time for longer.
+_FIRST_ATTEMPT = 2.0
+_FIRST_PAUSE, _LAST_PAUSE = 0.005, 0.25
+_CLOSING = 2.0
+
+
+class Dependent(Protocol):
+    def _close_with_store(self) -> None: ...
+
+
+class Connection:
+    """Threads may share it. A forked child makes clients of its own."""
+
+    def __init__(self, access: Access, *, readonly: bool, timeout: float) -> None:
+        self.url = access.url
+        self.readonly = readonly
+        self.timeout = timeout
+        self.clients = Clients(access)
+        self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()
+        """Producers and consumers, which the store closes before this."""
+        self.errands: list[Callable[[], object]] = [self.clients.discard_unused]
+        """Run in the background, several times a second. None may block."""
+        self.era = 0
+        """Raised when a topic is replaced, so that no client that knew it is lent again."""
+        self._scrub = access.scrub
+        self._closed = threading.Event()
+        self._after_fork()
+        _forks.watch(self)
+
+    def _after_fork(self) -> None:
+        self.clients.abandon_all()
+        was_closed, self._closed = self._closed.is_set(), threading.Event()
+        if was_closed:
+            self._closed.set()
+        self._starting = threading.Lock()
+        self._admin: AdminClient | None = None
+        self._calls: set[object] = set()
+
+    def deadline(self) -> Deadline:
+        return Deadline(self.timeout)
+
+    def check_open(self) -> None:
+        if self._closed.is_set():
+            raise Closed("the store is closed")
+
+    def check_writable(self) -> None:
+        self.check_open()
+        if self.readonly:
+            raise Unsupported(f"{self.url} was opened read-only")
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps close() from destroying a client under a call. Call check_open() every slice."""
+        self._calls.add(call := object())
+        try:
+            self.check_open()
+            yield
+        finally:
+            self._calls.discard(call)
+
+    @contextmanager
+    def borrow(
+        self,
+        kind: type[Client],
+        settings: Mapping[str, Any],
+        defaults: Mapping[str, Any] | None = None,
+    ) -> Iterator[Client]:
+        """A client for this caller alone. It serves again, unless the block raises."""
+        purpose = self.era, kind, tuple(settings.items())
+        with self.in_use():
+            if (client := self.clients.take_idle(purpose)) is None:
+                client = self.clients.make(kind, settings, defaults)
+        try:
+            yield client
+        except BaseException:
+            self.clients.discard(client)
+            raise
+        self.clients.put_back(client, purpose)
+
+    def in_thread(self, call: Callable[[], T]) -> futures.Future[T]:
+        """Start a client's call that blocks for longer than a slice. See `wait`."""
+
+        def guarded() -> T:
+            with self.in_use():
+                return call()
+
+        return in_thread(guarded)
+
+    def translate(self, error: KafkaError, doing: str) -> Exception:
+        """`doing` completes "could not ...". Raise the result `from None`."""
+        return errors.translate(error, f"could not {doing}: {self._scrub(error.str())}")
+
+    def timed_out(self, doing: str, reason: str | None = None) -> Unavailable:
+        if reason is None and (trouble := self.clients.reports.trouble) is not None:
+            reason = trouble.str()
+        because = f": {self._scrub(reason)}" if reason else ""
+        return Unavailable(f"could not {doing} within {self.timeout:g} s at {self.url}{because}")
+
+    def attempts(self, deadline: Deadline) -> Iterator[None]:
+        """At least one, and then more after growing pauses until the deadline."""
+        pause = _FIRST_PAUSE
+        while True:
+            self.check_open()
+            yield
+            self._closed.wait(deadline.left(pause))
+            if deadline.has_passed:
+                return
+            pause = min(2 * pause, _LAST_PAUSE)
+
+    def wait(self, future: futures.Future[T], doing: str, deadline: Deadline) -> T:
+        """The future's result or its exception, as they are."""
+        while not futures.wait([future], deadline.left(SLICE)).done:
+            self.check_open()
+            trouble = self.clients.reports.trouble
+            if trouble is not None and _is_refusal(trouble):
+                self.clients.reports.trouble = None
+                raise self.translate(trouble, doing)
+            if deadline.has_passed:
+                raise self.timed_out(doing)
+        self.check_open()
+        return future.result()
+
+    def ask(
+        self,
+        request: Request,
+        doing: str,
+        deadline: Deadline | None = None,
+        *,
+        changes: bool = False,
+        retries: bool = True,
+    ) -> Any:
+        """The result, or a dict of them. Tries again after errors that may pass.
+
+        A request that `changes` something is not repeated merely for being slow.
+        """
+        deadline, reason = deadline or self.deadline(), None
+        patience = deadline.left() if changes or not retries else _FIRST_ATTEMPT
+        for _ in self.attempts(deadline):
+            try:
+                with self.in_use():
+                    pending = request(self._admin_client(), deadline.left(patience))
+                if isinstance(pending, dict):
+                    answer = {key: self.wait(one, doing, deadline) for key, one in pending.items()}
+                else:
+                    answer = self.wait(pending, doing, deadline)
+            except KafkaException as failure:
+                error = failure.args[0]
+            else:
+                self.clients.reports.trouble = None
+                return answer
+            if errors.kind_of(error) is not Unavailable or not retries:
+                raise self.translate(error, doing)
+            if error.code() == KafkaError._TIMED_OUT:
+                patience *= 2
+            else:
+                reason = error.str()
+        raise self.timed_out(doing, reason)
+
+    def _admin_client(self) -> AdminClient:
+        with self._starting:
+            if self._admin is None:
+                self._admin = admin = self.clients.make(AdminClient, {})
+                with suppress(RuntimeError):  # At exit, there is no thread to be had.
+                    threading.Thread(
+                        target=self._keep_house, args=(admin,), name="pylog_kafka", daemon=True
+                    ).start()
+            return self._admin
+
+    def _keep_house(self, admin: AdminClient) -> None:
+        with suppress(Closed):
+            while not self._closed.wait(SLICE):
+                with self.in_use():
+                    admin.poll(0)
+                    for errand in self.errands:
+                        errand()
+
+    def close(self) -> None:
+        """Never waits for the cluster. A client that is slow to end does so in the background."""
+        self._closed.set()
+        deadline = Deadline(_CLOSING)
+        while self._calls and not deadline.has_passed:
+            time.sleep(_FIRST_PAUSE)
+        futures.wait(self.clients.discard_all(), deadline.left())
+
+
+def _is_refusal(error: KafkaError) -> bool:
+    """The client also blames authentication when a broker merely goes away in the middle of it."""
+    is_final = "SASL authentication error" in error.str() or "mechanism" in error.str()
+    return error.code() == KafkaError._AUTHENTICATION and is_final

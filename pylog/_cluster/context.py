@@ -1,0 +1,44 @@
+"""What the topics, producers, consumers and transactions of one cluster store share."""
+
+from __future__ import annotations
+
+from pylog._api.topic import Topic, refuse_internal
+from pylog._cluster.catalog import Catalog
+from pylog._cluster.connection import Connection
+from pylog._cluster.description import describe
+from pylog._cluster.lifecycle import Lifecycle
+from pylog._cluster.metadata import Layout
+from pylog._native import Route
+from pylog._settings import check_topic_name, is_internal
+
+
+class Bound(Topic):
+    """A cluster's topic, as far as a context need know it."""
+
+    _context: Context
+    _layout: Layout
+
+
+class Context:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.catalog = Catalog(connection)
+        self.lifecycle = Lifecycle(connection, self.catalog)
+
+    def name_of(self, topic: str | Topic) -> str:
+        if isinstance(topic, str) or not isinstance(topic, Topic):
+            return check_topic_name(topic)
+        if not isinstance(topic, Bound) or topic._context.connection.url != self.connection.url:
+            raise ValueError(f"topic {topic.name!r} belongs to another store")
+        route = self.catalog.ready_route(topic.name)
+        if route is None or describe(route).layout != topic._layout:
+            self.catalog.refresh(topic._layout)
+        return topic.name
+
+    def ready_route(self, name: str) -> Route | None:
+        """The route, if it can be had without asking the cluster."""
+        return None if is_internal(name) else self.catalog.ready_route(name)
+
+    def route(self, name: str) -> Route:
+        refuse_internal(name)
+        return self.catalog.route(name)

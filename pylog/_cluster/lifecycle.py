@@ -1,0 +1,183 @@
+"""Create, change and delete a cluster's topics. Each call returns once its change can be seen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import (
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ResourceType,
+)
+from confluent_kafka.cimpl import NewPartitions, NewTopic
+
+from pylog._cluster import metadata, partitioners, settings
+from pylog._cluster.catalog import Catalog
+from pylog._cluster.connection import Connection
+from pylog._cluster.metadata import Layout
+from pylog._cluster.waiting import Deadline
+from pylog._errors import TopicExists, TopicNotFound, Unsupported
+from pylog._settings import MIB, is_internal
+
+_RIVAL_FINISHES = 2.0
+_TABLE = {"cleanup_policy": "compact", "segment_bytes": 16 * MIB}
+
+
+class Lifecycle:
+    def __init__(self, connection: Connection, catalog: Catalog) -> None:
+        self._connection = connection
+        self._catalog = catalog
+
+    def create(self, name: str, partitions: int, config: Mapping[str, Any]) -> bool:
+        """False, with nothing changed, if the topic exists."""
+        self._connection.check_writable()
+        settings.check_supported(config, config.get("replication_factor"))
+        deadline = self._connection.deadline()
+        partitioner = config.get("partitioner") or partitioners.DEFAULT
+        is_new = self._catalog.find(name, deadline) is None
+        if is_new and partitioner != partitioners.DEFAULT:
+            self.table(partitioners.TOPIC)  # If this is not allowed, nothing has been made yet.
+        is_new = is_new and self._request_topic(name, partitions, config, deadline)
+        if (topic := self._catalog.await_layout(name, bool, deadline)) is None:
+            raise metadata.deleted(name)
+        if is_new:
+            # A leader is named a moment before it is ready.
+            metadata.bounds(self._connection, topic, range(partitions), deadline)
+            self._choose_partitioner(topic, partitioner, deadline)
+        elif partitioner != partitioners.DEFAULT:
+            # Whoever has just created it may not have come to that yet.
+            for _ in self._connection.attempts(Deadline(deadline.left(_RIVAL_FINISHES))):
+                if self._catalog.partitioners.of(topic, deadline) != partitioners.DEFAULT:
+                    break
+        return is_new
+
+    def table(self, name: str) -> Layout:
+        """A compacted topic of pylog's own, with one partition. Creates it if need be."""
+        self.create(name, 1, _TABLE)
+        return self._catalog.layout(name)
+
+    def _request_topic(
+        self, name: str, partitions: int, config: Mapping[str, Any], deadline: Deadline
+    ) -> bool:
+        copies = config.get("replication_factor") or -1
+        own = {key: text for key, text in settings.to_kafka(config).items() if text is not None}
+
+        def request(defaults: Mapping[str, str]) -> None:
+            topic = NewTopic(name, partitions, copies, config={**defaults, **own})
+            self._connection.ask(
+                lambda admin, seconds: admin.create_topics(
+                    [topic], request_timeout=seconds, operation_timeout=seconds
+                ),
+                f"create topic {name!r}",
+                deadline,
+                changes=True,
+            )
+
+        try:
+            try:
+                request({**settings.KEEP_EVERYTHING, **settings.ACCEPT_AS_LOCALLY})
+            except (Unsupported, ValueError):  # An older or stricter cluster keeps its own limits.
+                request(settings.KEEP_EVERYTHING)
+        except TopicExists:
+            return False
+        except ValueError as error:
+            raise (TopicExists(*error.args) if "collides" in str(error) else error) from None
+        return True
+
+    def _choose_partitioner(self, topic: Layout, name: str, deadline: Deadline) -> None:
+        chosen = self._catalog.partitioners
+        if not is_internal(topic.name) and chosen.of(topic, deadline) != name:
+            chosen.choose(self.table(partitioners.TOPIC), topic, name, deadline)
+
+    def configure(self, topic: Layout, config: Mapping[str, Any]) -> None:
+        deadline = self._connection.deadline()
+        topic = self._catalog.refresh(topic, deadline)
+        copies = len(topic.partitions[0].replicas)
+        settings.check_supported(config, copies)
+        if config.get("replication_factor") not in (None, copies):
+            raise Unsupported(
+                f"topic {topic.name!r} has replication_factor={copies}, which only Kafka's own "
+                "kafka-reassign-partitions can change"
+            )
+        if entries := settings.to_kafka(config):
+            changes = [
+                ConfigEntry(key, text, incremental_operation=_operation(text))
+                for key, text in entries.items()
+            ]
+            resource = ConfigResource(ResourceType.TOPIC, topic.name, incremental_configs=changes)
+            self._connection.ask(
+                lambda admin, seconds: admin.incremental_alter_configs(
+                    [resource], request_timeout=seconds
+                ),
+                f"configure topic {topic.name!r}",
+                deadline,
+                changes=True,
+            )
+        if "partitioner" in config:
+            self._choose_partitioner(topic, config["partitioner"] or partitioners.DEFAULT, deadline)
+        self._catalog.await_settings(topic, entries, deadline)
+
+    def grow(self, topic: Layout, partitions: int) -> None:
+        name, deadline = topic.name, self._connection.deadline()
+        before = len(self._catalog.refresh(topic, deadline).partitions)
+        if partitions < before:
+            raise ValueError(f"topic {name!r} has {before} partitions, and cannot lose any")
+        if partitions == before:
+            return
+        try:
+            self._connection.ask(
+                lambda admin, seconds: admin.create_partitions(
+                    [NewPartitions(name, partitions)],
+                    request_timeout=seconds,
+                    operation_timeout=seconds,
+                ),
+                f"grow topic {name!r}",
+                deadline,
+                changes=True,
+            )
+        except ValueError as error:
+            if f"already has {partitions} " not in str(error):  # Somebody else was faster.
+                raise
+        self._catalog.await_layout(
+            name, lambda now: now is not None and len(now.partitions) >= partitions, deadline
+        )
+        metadata.bounds(self._connection, topic, range(before, partitions), deadline)
+
+    def trim(self, topic: Layout, targets: Mapping[int, int]) -> int:
+        """By how many offsets the starts have moved."""
+        deadline = self._connection.deadline()
+        held = metadata.bounds(self._connection, topic, targets, deadline)
+        moving = {index: offset for index, offset in targets.items() if offset > held[index].start}
+        if moving:
+            places = [TopicPartition(topic.name, *target) for target in moving.items()]
+            self._connection.ask(
+                lambda admin, seconds: admin.delete_records(
+                    places, request_timeout=seconds, operation_timeout=seconds
+                ),
+                f"trim topic {topic.name!r}",
+                deadline,
+            )
+        return sum(offset - held[index].start for index, offset in moving.items())
+
+    def delete(self, name: str) -> None:
+        self._connection.check_writable()
+        deadline = self._connection.deadline()
+        topic = self._catalog.layout(name, deadline)
+        with suppress(TopicNotFound):  # A retry finds the first attempt's work.
+            self._connection.ask(
+                lambda admin, seconds: admin.delete_topics(
+                    [name], request_timeout=seconds, operation_timeout=seconds
+                ),
+                f"delete topic {name!r}",
+                deadline,
+                changes=True,
+            )
+        self._catalog.await_layout(name, lambda now: now != topic, deadline)
+
+
+def _operation(text: str | None) -> AlterConfigOpType:
+    return AlterConfigOpType.DELETE if text is None else AlterConfigOpType.SET

@@ -1,0 +1,107 @@
+"""A store that is a Kafka cluster."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from pylog._api.consumer import Consumer
+from pylog._api.group import Group
+from pylog._api.producer import ProducerOptions
+from pylog._api.store import Store
+from pylog._api.subscription import Options
+from pylog._api.topic import Topic
+from pylog._api.transaction import Transaction
+from pylog._cluster.access import Access
+from pylog._cluster.connection import Connection
+from pylog._cluster.context import Context
+from pylog._cluster.producer import ClusterProducer
+from pylog._cluster.topic import ClusterTopic
+from pylog._errors import Unsupported
+from pylog._settings import check_topic_name
+from pylog._values import Broker
+
+
+def _shut_down(context: Context) -> None:
+    """Every step runs, whatever fails before it."""
+    with ExitStack() as steps:
+        steps.callback(context.catalog.drop_routes)
+        steps.callback(context.connection.close)
+        for dependent in list(context.connection.dependents):
+            steps.callback(dependent._close_with_store)
+
+
+class ClusterStore(Store):
+    _is_replicated = True
+
+    def __init__(
+        self, url: str, kafka_config: Mapping[str, Any] | None, *, readonly: bool, timeout: float
+    ) -> None:
+        self._connection = Connection(Access(url, kafka_config), readonly=readonly, timeout=timeout)
+        self._context = Context(self._connection)
+        # Also runs when the store is collected, and at exit.
+        self._finalizer = weakref.finalize(self, _shut_down, self._context)
+        try:
+            self.brokers()
+        except BaseException:
+            self.close()
+            raise
+
+    def __repr__(self) -> str:
+        return f"<pylog.Store {self._connection.url!r}>"
+
+    def _create_topic(self, name: str, partitions: int, config: dict[str, Any]) -> bool:
+        return self._context.lifecycle.create(name, partitions, config)
+
+    def topic(self, name: str) -> ClusterTopic:
+        layout = self._context.catalog.layout(check_topic_name(name))
+        return ClusterTopic(self._context, layout, self)
+
+    def _topic_names(self) -> Iterable[str]:
+        return self._context.catalog.names()
+
+    def _delete_topic(self, name: str) -> None:
+        self._context.lifecycle.delete(name)
+
+    def _set_defaults(self, config: dict[str, Any]) -> None:
+        self._connection.check_open()
+        raise Unsupported("a cluster's defaults are its brokers' settings: configure each topic")
+
+    def _producer(self, options: ProducerOptions) -> ClusterProducer:
+        return ClusterProducer(self._context, self, options)
+
+    def _consumer(self, topics: str | Topic | Iterable[str | Topic], options: Options) -> Consumer:
+        raise Unsupported("a cluster has no consumers")
+
+    def _transaction(self, id: str | None, sequence: int | None) -> Transaction:
+        raise Unsupported("a cluster has no transactions")
+
+    def _last_sequence(self, id: str) -> int | None:
+        raise Unsupported("a cluster has no transactions")
+
+    def groups(self) -> list[str]:
+        raise Unsupported("a cluster has no groups")
+
+    def _group(self, name: str) -> Group:
+        raise Unsupported("a cluster has no groups")
+
+    def brokers(self) -> list[Broker]:
+        found = self._connection.ask(
+            lambda admin, seconds: admin.describe_cluster(request_timeout=seconds),
+            "reach a broker",
+        )
+        controller = found.controller and found.controller.id
+        return [
+            Broker(node.id, node.host, node.port, node.rack, node.id == controller)
+            for node in sorted(found.nodes, key=lambda node: node.id)
+        ]
+
+    def backup(self, dst: str | os.PathLike[str]) -> None:
+        self._connection.check_open()
+        raise Unsupported("a cluster has no backup: copy it to a directory with pylog mirror")
+
+    def close(self) -> None:
+        self._finalizer()
