@@ -53,7 +53,7 @@ class Tree:
                 env={**os.environ, "PYTHONPATH": str(self._root)},
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
+                process_group=0,
             ) as process,
         ):
             try:
