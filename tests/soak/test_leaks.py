@@ -19,6 +19,7 @@ def noisy(level, *, samples=1200, noise=4):
     [
         pytest.param(lambda second: 40, False, id="flat"),
         pytest.param(lambda second: min(second, 200), False, id="warming up"),
+        pytest.param(lambda second: round(140 - 100 * 0.995**second), False, id="settling"),
         pytest.param(lambda second: 40 + second % 70, False, id="sawtooth"),
         pytest.param(lambda second: 40 + 20 * (second > 700), False, id="one step"),
         pytest.param(lambda second: 40 + second // 90, True, id="one every 90 seconds"),

@@ -54,7 +54,8 @@ BUGS = [
         "csrc/sync.c",
         "pl_summary mark = pl_cell_read(&page->synced);",
         "pl_summary mark = pl_cell_read(&page->written);",
-        f"{_CUTS}the_saved_mark_never_covers_what_only_the_journal_holds",
+        "tests/crash/test_synced_mark.py::"
+        "test_the_mark_leaves_out_an_append_that_came_just_after_the_sync",
     ),
     Bug(
         "shown-before-synced",

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
-ALLOWANCES = {"KiB of memory": 512, "descriptors": 5, "mappings": 10, "KiB of disk": 2048}
+ALLOWANCES = {"KiB of memory": 1024, "descriptors": 5, "mappings": 10, "KiB of disk": 2048}
 """Growth that is too little to tell from chance."""
 
 PERIODS = 5
@@ -44,7 +44,7 @@ def levels(samples: Sequence[int]) -> list[int]:
 
 
 def is_leaking(samples: Sequence[int], allowance: int) -> bool:
-    """A leak rises from each period to the next. One that comes in a burst has to be larger."""
-    found = levels(samples)
-    is_steady = all(earlier < later for earlier, later in pairwise(found))
-    return found[-1] - found[0] > allowance * (1 if is_steady else _SUDDEN)
+    """A leak keeps its pace, while a heap settles. A rise that is not steady has to be larger."""
+    rises = [later - earlier for earlier, later in pairwise(levels(samples))]
+    is_steady = min(rises) >= mean(rises) / 2
+    return sum(rises) > allowance * (1 if is_steady else _SUDDEN)

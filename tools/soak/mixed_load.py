@@ -62,6 +62,7 @@ def run(amount: int, seed: int, scratch: Path) -> Tally:
             auditor.audit("running")
         crew.wait_for_steps(_CAST, 1)  # None may have hung on the way.
         crew.check()
+    (scratch / "samples").write_text("".join(f"{each}\n" for each in samples.items()))
     auditor.audit("killed")
     tally = auditor.tally(int(elapsed))
     tally.counts["steps"] = sum(steps.done for steps in crew.steps.values())

@@ -131,8 +131,8 @@ def table_writer(scene: Scene) -> Iterator[None]:
     while True:
         offsets = range(end, end := end + scene.chance.randint(1, 20))
         stream.begun = end
-        keys, values = zip(*map(contents.table_entry, offsets), strict=True)
-        got = topic.append_many(values, keys=keys)
+        entries = [contents.table_entry(offset) for offset in offsets]
+        got = topic.append_many([value for _, value in entries], keys=[key for key, _ in entries])
         expect(got == {0: offsets}, f"the table's only writer got {got} for {offsets}")
         stream.acknowledge(end, len(offsets), durable=False)
         if scene.chance.random() < 0.2:
