@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 C_FILES = $(shell find csrc tests tools -name '*.[ch]')
 WARNINGS := -Wall -Wextra -Werror
 C_STANDARD := -std=c11 -D_GNU_SOURCE
+SANITIZERS := address,undefined
 SANITIZED := $(C_STANDARD) $(WARNINGS) -O1 -g -pthread -iquote csrc \
-	-fsanitize=address,undefined -fno-sanitize-recover=all
+	-fsanitize=$(SANITIZERS) -fno-sanitize-recover=all
 C_BUILD := build/sanitized
 C_OBJECTS := $(patsubst %.c,$(C_BUILD)/%.o,$(wildcard csrc/*.c tests/c/*.c))
+# Older sanitizers fail at start where the kernel spreads addresses widely.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .PHONY: build demo test test-c test-install lint format bench bench-smoke bench-publish soak \
-	mutants kafka kafka-stop clean
+	test-sanitized coverage mutants kafka kafka-stop clean
 
 build: $(VENV)/built
 
@@ -20,15 +23,23 @@ demo: build
 test: build $(VENV)/dev test-c
 	$(BIN)/pytest
 
-test-c:
+test-c: test-sanitized
+	@TSAN_OPTIONS=halt_on_error=1 $(MAKE) --no-print-directory test-sanitized \
+		SANITIZERS=thread C_BUILD=build/threads C_TESTS=threads
+
+test-sanitized:
 	@mkdir -p $(C_BUILD)
 	@if echo 'int main(void) { return 0; }' | $(CC) $(SANITIZED) -xc - -o $(C_BUILD)/probe \
-			&& $(C_BUILD)/probe; then \
-		$(MAKE) --silent --no-print-directory $(C_BUILD)/tests-c && $(C_BUILD)/tests-c; \
+			&& $(FIXED_ADDRESSES) $(C_BUILD)/probe; then \
+		$(MAKE) --silent --no-print-directory $(C_BUILD)/tests-c \
+			&& $(FIXED_ADDRESSES) $(C_BUILD)/tests-c $(C_TESTS); \
 	else \
-		echo "Skipped the C tests: $(CC) cannot build and run with ASan and UBSan here."; \
+		echo "Skipped the C tests with -fsanitize=$(SANITIZERS): $(CC) cannot run them here."; \
 		test -z "$$CI"; \
 	fi
+
+coverage: $(VENV)/dev
+	$(BIN)/python -m tools.coverage
 
 test-install: $(VENV)/dev
 	.ci/check-install $(BIN)/python

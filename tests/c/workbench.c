@@ -15,8 +15,6 @@ static const uint8_t topic_id[PL_ID_BYTES] = {7};
 static const pl_limits limits = {
     .segment_bytes = 1024, .segment_ms = INT64_MAX, .interval_bytes = 200, .fsync = true};
 
-#define UNTIL_NOT_BUSY(status, call) while (((status) = (call)) == PL_BUSY)
-
 history *new_history(void) {
     static history *shared;
     if (!shared)

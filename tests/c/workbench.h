@@ -9,6 +9,8 @@ enum { PARTITIONS = 2, MOST_RECORDS = 4096 };
 /* Samples from here on are written only by commits, each to both partitions. */
 enum { COMMITTED = 7000 };
 
+#define UNTIL_NOT_BUSY(status, call) while (((status) = (call)) == PL_BUSY)
+
 typedef struct {
     pl_store *store;
     pl_partition *partitions[PARTITIONS];
