@@ -190,6 +190,7 @@ TEST(threads_that_append_during_a_sync_share_the_next) {
     while (thread_count > 0)
         CHECK(pthread_join(threads[--thread_count], NULL) == 0);
     CHECK(syncs >= 1 && syncs <= 2);
+    pl_io.sync = yield_for_sync;
     finish();
 }
 

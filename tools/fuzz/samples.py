@@ -1,0 +1,151 @@
+"""Small directories to start from: a store that pylog writes, and a broker's, as files in memory."""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+import struct
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest import mock
+
+import pylog
+from pylog._maintenance.keeper import Keeper
+from pylog._native.segments import crc32c
+from pylog._settings import CODECS
+from pylog._storage import codecs, commits, lifecycle
+from pylog._storage.broker import sidecars, storage
+from pylog._storage.broker.frames import CONTROL, TRANSACTIONAL
+from tools.faults import file_calls
+
+Files = dict[str, bytes]
+"""By relative path."""
+
+NOW_MS = 1_700_000_000_000
+FIRST_LOG = f"{0:020d}.log"
+
+
+@contextmanager
+def standing_still() -> Iterator[None]:
+    """No threads, no syncs, one date and the same topic ids, so that an input always does the same."""
+    ids = (f"{number:021d}A" for number in itertools.count())
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(Keeper, "keep_running", lambda _: None))
+        stack.enter_context(mock.patch.object(lifecycle, "new_id", lambda: next(ids)))
+        for name, result in ("now_ms", NOW_MS), ("sync", 0), ("sync_directory", 0):
+            stack.enter_context(file_calls.replaced(name, lambda *_, result=result: result))
+        yield
+
+
+def read_files(root: Path) -> Files:
+    """But for pages and locks, which hold no data."""
+    paths = sorted(path for path in root.rglob("*") if path.is_file())
+    kept = (path for path in paths if path.suffix not in (".page", ".lock", ".new"))
+    return {str(path.relative_to(root)): path.read_bytes() for path in kept}
+
+
+def write_files(root: Path, files: Files) -> None:
+    shutil.rmtree(root, ignore_errors=True)
+    for directory in sorted({(root / name).parent for name in files}):
+        directory.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (root / name).write_bytes(content)
+
+
+def _fill(topic: pylog.Topic, numbers: range) -> None:
+    for n in numbers:
+        value, headers = None if n % 5 == 4 else b"value %d" % n * (n % 7), {"h": b"1"}
+        topic.append(value, key=b"%d" % (n % 6), headers=headers if n % 3 else None, timestamp=n)
+    topic.append_many([b"a", b"", b"c" * 70], keys=[b"1", b"", b"k" * 70])
+
+
+def log_with(compression: str | None, scratch: Path) -> bytes:
+    """Of 15 records."""
+    with tempfile.TemporaryDirectory(dir=scratch) as root:
+        with pylog.open(root) as store:
+            _fill(topic := store.create_topic("t", compression=compression), range(3))
+            topic.append_many([b"value " * 9] * 9, keys=[b"%d" % n for n in range(9)])
+        return Path(root, "t-0", FIRST_LOG).read_bytes()
+
+
+def store_files(scratch: Path) -> Files:
+    """As a kill leaves them: with a member, a journal, and a compacted and an active segment."""
+    with tempfile.TemporaryDirectory(dir=scratch) as root:
+        with pylog.open(root) as store:
+            settings = {"segment_bytes": 1024, "index_interval_bytes": 100}
+            topic = store.create_topic("t", cleanup_policy="compact", **settings)
+            _fill(topic, range(20))
+            topic.maintain()
+            _fill(topic, range(20, 27))
+        with pylog.open(root) as store, store.consumer("t", group="g") as consumer:
+            consumer.poll(timeout=0)
+            for sequence in range(2):
+                with store.transaction(id="x", sequence=sequence) as transaction:
+                    transaction.append("t", b"committed", key=b"c")
+                    transaction.commit_offsets(consumer)
+            return read_files(Path(root))
+
+
+def _batch(offset: int, key: bytes, value: bytes, flags: int = 0, producer: int = -1) -> bytes:
+    """Of one short record."""
+    body = bytes([0, 0, 0, 2 * len(key), *key, 2 * len(value), *value, 0])
+    fields = struct.pack(">hiqqqhii", flags, 0, offset, offset, producer, 0, 0, 1)
+    checked = fields + bytes([2 * len(body)]) + body
+    return struct.pack(">qiibI", offset, len(checked) + 9, 3, 2, crc32c(checked)) + checked
+
+
+def old_message(offset: int, value: bytes, magic: int, codec: int = 0) -> bytes:
+    checked = bytes([magic, codec]) + offset.to_bytes(8) * magic
+    checked += struct.pack(">ici", 1, b"k", len(value)) + value
+    return struct.pack(">qiI", offset, len(checked) + 4, zlib.crc32(checked)) + checked
+
+
+def old_logs() -> Iterator[bytes]:
+    for magic, codec in itertools.product((0, 1), range(1, len(CODECS))):
+        inner = b"".join(old_message(n + 1 - magic, b"inner", magic) for n in range(3))
+        wrapper = old_message(3, codecs.compressor(codec)(inner), magic, codec)
+        yield old_message(0, b"plain", magic) + wrapper + old_message(4, b"last", magic)
+
+
+def transactional_log() -> bytes:
+    """Producer 1 commits, 2 aborts, and 3 stays open."""
+    data = [_batch(n, b"k", b"v", TRANSACTIONAL, n + 1) for n in range(2)]
+    ends = [
+        _batch(n + 2, struct.pack(">hh", 0, n == 0), bytes(6), TRANSACTIONAL | CONTROL, n + 1)
+        for n in range(2)
+    ]
+    return b"".join([*data, *ends, _batch(4, b"k", b"v"), _batch(5, b"k", b"v", TRANSACTIONAL, 3)])
+
+
+def broker_files() -> Files:
+    """Its abort marker is damaged, since only then is the index of aborts asked."""
+    log = bytearray(transactional_log())
+    log[log.index((3).to_bytes(8) + (66).to_bytes(4)) + 70] ^= 1
+    producers = (1).to_bytes(4) + struct.pack(">qhiqiqiq", 3, 0, 0, 5, 0, 5, 0, 5)
+    key = commits.encode_key("g", "t", 0)
+    values = (
+        commits.encode_value(commits.Bookmark(1), "", 5),
+        struct.pack(">hqibqb", 4, 2, 0, 1, 5, 0),
+    )
+    stem, size_bytes = f"t-0/{0:020d}", len(_batch(0, b"k", b"v"))
+    return {
+        "meta.properties": b"version=1\nnode.id=1\n",
+        storage.START_CHECKPOINT: b"0\n1\nt 0 1\n",
+        storage.RECOVERY_CHECKPOINT: b"0\n1\nt 0 7\n",
+        storage.CLEANER_CHECKPOINT: b"0\n1\nt 0 2\n",
+        storage.WATERMARK_CHECKPOINT: b"0\n1\nt 0 7\n",
+        f"{stem}.log": bytes(log),
+        f"{stem}.index": struct.pack(">ii", 1, size_bytes),
+        f"{stem}.timeindex": struct.pack(">qi", 1, 1),
+        f"{stem}.txnindex": sidecars.ABORT_ENTRY.pack(0, 2, 1, 3, 4),
+        f"t-0/{6:020d}.log": _batch(6, b"k", b"v"),
+        f"t-0/{6:020d}.snapshot": struct.pack(">hI", 1, crc32c(producers)) + producers,
+        "t-0/partition.metadata": b"version: 0\ntopic_id: " + b"A" * 22,
+        "t-0/leader-epoch-checkpoint": b"0\n1\n3 0\n",
+        f"{commits.OFFSETS_TOPIC}-0/{FIRST_LOG}": b"".join(
+            _batch(n, key, value) for n, value in enumerate(values)
+        ),
+    }

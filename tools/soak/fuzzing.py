@@ -1,0 +1,14 @@
+"""Fuzz one of the targets in tools/fuzz for so many seconds."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tools.fuzz import running
+from tools.soak.stage import Tally
+
+TARGETS = running.TARGETS
+
+
+def run(amount: int, seed: int, scratch: Path, target: str) -> Tally:
+    return running.fuzz(target, seed, scratch, seconds=amount)
