@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import shutil
 import struct
 import tempfile
@@ -35,6 +36,7 @@ def standing_still() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(Keeper, "keep_running", lambda _: None))
         stack.enter_context(mock.patch.object(lifecycle, "new_id", lambda: next(ids)))
+        stack.enter_context(mock.patch.object(logging.getLogger("pylog"), "disabled", True))
         for name, result in ("now_ms", NOW_MS), ("sync", 0), ("sync_directory", 0):
             stack.enter_context(file_calls.replaced(name, lambda *_, result=result: result))
         yield

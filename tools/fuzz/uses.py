@@ -77,7 +77,7 @@ def inspect(root: Path, number: int) -> None:
     with suppress(pylog.Error), paths.open_path(root) as opened:
         json.dumps(info.describe(opened))
     with suppress(pylog.Error):
-        json.dumps(list(dump(root, records=True, hex=False)))
+        assert all("type" in entry for entry in dump(root, records=True, hex=False))
 
 
 def salvage(root: Path, number: int) -> None:
