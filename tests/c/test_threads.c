@@ -71,8 +71,7 @@ static void *append_rounds(void *unused) {
 
 static void take_snapshot(pl_extent *extents) {
     pl_status status;
-    UNTIL_NOT_BUSY(status, pl_snapshot(shared.partitions, PARTITIONS, extents,
-                                       &(pl_error){0}));
+    UNTIL_NOT_BUSY(status, pl_snapshot(shared.partitions, PARTITIONS, extents, &(pl_error){0}));
     CHECK(status == PL_OK);
 }
 

@@ -1,4 +1,4 @@
-"""Small directories to start from: a store that pylog writes, and a broker's, as files in memory."""
+"""Small directories to start from, as files in memory: a store, and a broker's."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ FIRST_LOG = f"{0:020d}.log"
 
 @contextmanager
 def standing_still() -> Iterator[None]:
-    """No threads, no syncs, one date and the same topic ids, so that an input always does the same."""
+    """No threads, no syncs, one date and the same topic ids, so that a finding repeats."""
     ids = (f"{number:021d}A" for number in itertools.count())
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(Keeper, "keep_running", lambda _: None))
@@ -77,11 +77,14 @@ def store_files(scratch: Path) -> Files:
     """As a kill leaves them: with a member, a journal, and a compacted and an active segment."""
     with tempfile.TemporaryDirectory(dir=scratch) as root:
         with pylog.open(root) as store:
-            settings = {"segment_bytes": 1024, "index_interval_bytes": 100}
-            topic = store.create_topic("t", cleanup_policy="compact", **settings)
+            topic = store.create_topic(
+                "t", cleanup_policy="compact", segment_bytes=1024, index_interval_bytes=100
+            )
             _fill(topic, range(20))
             topic.maintain()
             _fill(topic, range(20, 27))
+            topic.configure(segment_bytes=4096)
+            _fill(topic, range(27, 30))
         with pylog.open(root) as store, store.consumer("t", group="g") as consumer:
             consumer.poll(timeout=0)
             for sequence in range(2):

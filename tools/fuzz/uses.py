@@ -1,4 +1,4 @@
-"""What a user may do with a directory, whatever it holds. Only pylog's own errors may come of it."""
+"""What a user may do with a directory, whatever it holds. Only pylog's errors may come of it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
-/* What the C targets share: taking an input apart, and mending the checks that stop random bytes. */
+/* What the C targets share: taking an input apart, and mending the checks that stop random bytes.
+ */
 #pragma once
 
 #include <stdio.h>
