@@ -22,6 +22,8 @@ SMALLEST_BYTES = 26
 _HEAD = struct.Struct(">qiibIhi")
 _CRC_FROM, _OLD_CRC_FROM = 21, 16
 _STEP_BYTES, _WINDOW_BYTES, _SIGHT_BYTES = 2048, 256 << 10, 16 << 10
+# Records that prove false may cost this many headers, and one more for every so many bytes.
+_FREE_HEADERS, _BYTES_PER_HEADER = 4096, 64
 
 
 class Head(NamedTuple):
@@ -88,6 +90,7 @@ class Remains:
 
     def __init__(self, source: Source, origin: int, limit_bytes: int, *, foreign: bool) -> None:
         self.source, self.limit_bytes, self.foreign = source, limit_bytes, foreign
+        self._origin, self._wasted_headers = origin, 0
         self._checksums = _Checksums(origin, crc32c, 0x82F63B78)
         self._old_checksums = _Checksums(origin, zlib.crc32, 0xEDB88320)
 
@@ -135,11 +138,22 @@ class Remains:
             at = self._skip_strings(at, 2)
             if at < end and self.limit_bytes < end <= cut_end and end in (at + 1, cut_end):
                 return RecordFrame(end, offset_delta)
-            headers, at = self._number(at)
-            fits = 0 <= headers <= most_headers() and self._skip_strings(at, 2 * headers) == end
+            fits = self._headers_fit(at, end, position)
         except ValueError:
             return None
         return RecordFrame(end, offset_delta) if fits else None
+
+    def _headers_fit(self, at: int, end: int, record_at: int) -> bool:
+        """Crafted bytes can start a false record of many headers anywhere, hence the ration."""
+        headers, at = self._number(at)
+        ration = _FREE_HEADERS + (record_at - self._origin) // _BYTES_PER_HEADER
+        if not 0 <= headers <= min(most_headers(), max(ration - self._wasted_headers, 0)):
+            return False
+        self._wasted_headers += headers
+        if self._skip_strings(at, 2 * headers) != end:
+            return False
+        self._wasted_headers -= headers
+        return True
 
     def old_message_fits(self, head: Head) -> bool:
         """Whether its key's and its value's lengths add up to its own."""

@@ -58,6 +58,7 @@ class _Search:
         self._least_bytes = SMALLEST_BYTES if self._foreign else BATCH_HEADER_BYTES
         self._plan: deque[_Run] = deque()
         self._planned_bytes = 0
+        self._wasted_bytes = 0
 
     def resume(self, position: int, offset: int) -> tuple[int, int]:
         if (stepped := self._step_over(position, offset)) is not None:
@@ -97,7 +98,13 @@ class _Search:
             stepped = step_to(position + LENGTH_FROM + (length ^ 1 << bit))
             if stepped and remains.crc_holds(head, stepped[0]):
                 return stepped
-        return claimed if claimed and not self._ends_inside_record(head) else None
+        # Each false length costs a walk to where it points, so after many none is believed.
+        if claimed is None or self._wasted_bytes > 2 * self._limit_bytes:
+            return None
+        if self._ends_inside_record(head):
+            self._wasted_bytes += head.end - position
+            return None
+        return claimed
 
     def _ends_inside_record(self, head: Head) -> bool:
         inside = head.position + BATCH_HEADER_BYTES

@@ -243,3 +243,38 @@ def test_the_heap_stays_small_on_noise():
         assert tracemalloc.get_traced_memory()[1] < 2 << 20
     finally:
         tracemalloc.stop()
+
+
+def forged_records(size_bytes):
+    """Each has so many long headers that only reading them all shows it to be none."""
+    unit = varint(1 << 20) + bytes(3) + varint(-1) * 2 + varint(256) + varint(68) + b"\xff"
+    return unit * (size_bytes // len(unit))
+
+
+def forged_lengths(size_bytes):
+    """Between sound batches, damaged ones that all claim to end inside one record far on."""
+    count, sound_bytes = size_bytes // 400, len(plain(0, 1))
+    padding = (varint(30) + bytes(3) + varint(-1) + varint(24) + b"v" * 24 + b"\0") * 8
+    last = varint(46) + bytes(3) + varint(-1) + varint(40) + (8000).to_bytes(8) + b"v" * 32 + b"\0"
+    unit_bytes, units = sound_bytes + 61 + len(padding), []
+    for number in range(count):
+        offset, header = 11 + 2 * number, bytearray(plain(0)[:61])
+        left_bytes = (count - number) * unit_bytes - sound_bytes + 6
+        struct.pack_into(">qi", header, 0, 0, left_bytes - 12)
+        struct.pack_into(">i", header, 23, 8000 - offset - 2)
+        units += plain(offset, 1), header, padding
+    return b"".join(units) + last
+
+
+@pytest.mark.parametrize("noise", [forged_records, forged_lengths])
+def test_noise_that_is_crafted_to_be_slow_costs_under_one_read_a_byte(noise):
+    class Counting(MemorySource):
+        reads = 0
+
+        def read(self, position, size_bytes):
+            self.reads += 1
+            assert self.reads < len(log.data)
+            return super().read(position, size_bytes)
+
+    log = Log([plain(0), bytes(70) + noise(128 << 10), plain(9000), plain(9010)], 9020)
+    assert log.delivered(Counting(memoryview(log.data), len(log.data)))[-2:] == log.starts[2:4]
