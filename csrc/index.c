@@ -14,6 +14,23 @@ void pl_summary_init(pl_summary *summary, int64_t base_offset) {
     };
 }
 
+static bool is_between(int64_t low, int64_t value, int64_t high) {
+    return low <= value && value <= high;
+}
+
+bool pl_summary_is_possible(const pl_summary *summary) {
+    const int64_t far = INT64_MAX / 2, size_bytes = summary->size_bytes;
+    return summary->base_offset >= 0 &&
+           is_between(summary->base_offset, summary->max_timestamp_offset, summary->next_offset) &&
+           is_between(0, summary->records, summary->next_offset - summary->base_offset) &&
+           is_between(0, size_bytes, far) &&
+           (size_bytes == 0) == (summary->next_offset == summary->base_offset) &&
+           is_between(0, summary->indexed_position, size_bytes) &&
+           pl_max(summary->offset_entries, summary->time_entries) <= size_bytes &&
+           is_between(-far, summary->first_arrival_ms, far) &&
+           is_between(-far, summary->last_arrival_ms, far);
+}
+
 static bool add_time_entry(pl_summary *summary, pl_entries *entries) {
     if (summary->max_timestamp <= summary->indexed_timestamp)
         return true;

@@ -51,6 +51,9 @@ size_t pl_time_index_rank(const uint8_t *index, size_t entries, int64_t timestam
 
 /* ---- C only ---- */
 
+/* Whether one that was read from a file could describe a segment, and is safe to compute with. */
+bool pl_summary_is_possible(const pl_summary *summary);
+
 bool pl_summary_add(pl_summary *summary, const pl_batch *batch, int64_t interval_bytes,
                     pl_entries *entries);
 void pl_summary_note_arrival(pl_summary *summary, int64_t now_ms, int64_t min_timestamp);

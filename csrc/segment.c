@@ -24,7 +24,8 @@ void pl_seal_sign(pl_seal *seal) {
 }
 
 bool pl_seal_is_sound(const pl_seal *seal) {
-    return seal->version >= SEAL_VERSION && seal->crc == compute_crc(seal);
+    return seal->version >= SEAL_VERSION && seal->crc == compute_crc(seal) &&
+           pl_summary_is_possible(&seal->summary);
 }
 
 pl_status pl_segment_open(pl_file *file, int root, const char *directory, int64_t base_offset,

@@ -14,10 +14,8 @@ static uint32_t compute_crc(const pl_state *state) {
 }
 
 static bool is_sound(const pl_state *state) {
-    const pl_summary *mark = &state->mark;
     return state->crc == compute_crc(state) && state->version >= VERSION &&
-           state->progress.start_offset >= 0 && mark->base_offset >= 0 &&
-           mark->next_offset >= mark->base_offset && mark->size_bytes >= 0;
+           state->progress.start_offset >= 0 && pl_summary_is_possible(&state->mark);
 }
 
 static pl_status open_state(pl_file *file, int root, const char *directory, int flags,

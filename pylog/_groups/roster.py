@@ -11,19 +11,22 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 from pylog._errors import CorruptLog
 from pylog._groups.assignors import ASSIGNORS, sticky
 from pylog._native import now_ms
 from pylog._native.directory import PAGE_BYTES, Directory, Words
+from pylog._settings import MOST_PARTITIONS, check_label
 from pylog._storage.documents import read_document, write_document
 from pylog._values import TopicPartition
 
 MOST_MEMBERS = (PAGE_BYTES // 8 - 1) // 2
 _PREFIX, _MEMBERS, _PAGE = "pylog.group.", ".members", ".page"
+_PROFILE_TYPES = {"topics": list, "assignor": str, "host": str, "pid": int}
 
 
 def _pack(places: Iterable[TopicPartition]) -> dict[str, list[int]]:
@@ -116,19 +119,42 @@ class Roster:
         return bool(grants)
 
 
+def _number(value: object, stop: int = 2**63) -> int:
+    if type(value) is not int or not 0 <= value < stop:
+        raise ValueError("not a number in range")
+    return value
+
+
+def _counts(stored: dict[str, Any]) -> dict[str, int]:
+    return {topic: _number(count, MOST_PARTITIONS + 1) for topic, count in stored.items()}
+
+
+def _has_shape(seat: Seat) -> bool:
+    profile, (target, owned) = seat.profile, seat.partitions
+    indexes = [*target.values(), *owned.values()]
+    return (
+        all(type(profile[name]) is kind for name, kind in _PROFILE_TYPES.items())
+        and _number(profile["max_poll_interval_ms"]) > 0
+        and set(map(type, profile["topics"])) <= {str}
+        and set(map(type, indexes)) <= {list}
+        and set(map(type, chain.from_iterable(indexes))) <= {int}
+    )
+
+
 def _parse_seat(member: dict[str, Any]) -> Seat:
-    seat = Seat(int(member["owner"]), member["slot"], member["profile"], member["partitions"])
+    owner, slot = _number(int(member["owner"])), _number(member["slot"], MOST_MEMBERS)
+    seat = Seat(owner, slot, member["profile"], member["partitions"])
+    if not _has_shape(seat):
+        raise ValueError("not a member")
     if member.get("sighting") is not None:
         polls, time_ms = member["sighting"]
-        seat.sighting = int(polls), int(time_ms)
+        seat.sighting = int(polls), _number(time_ms)
     return seat
 
 
 def _parse(document: dict[str, Any]) -> Roster:
     seats = [_parse_seat(member) for member in document["members"]]
-    if any(seat.slot not in range(MOST_MEMBERS) for seat in seats):
-        raise ValueError("no such slot")
-    counts, first_counts = dict(document["counts"]), dict(document.get("first_counts", {}))
+    counts, first_counts = _counts(document["counts"]), _counts(document.get("first_counts", {}))
     return Roster({seat.owner: seat for seat in seats}, counts, document, first_counts)
 
 
@@ -137,7 +163,7 @@ def _read(directory: Directory, path: str) -> Roster:
     try:
         document = read_document(directory, path)
         return Roster() if document is None else _parse(document)
-    except (CorruptLog, AttributeError, KeyError, TypeError, ValueError):
+    except (CorruptLog, AttributeError, KeyError, OverflowError, TypeError, ValueError):
         return Roster()
 
 
@@ -145,7 +171,11 @@ def known_groups(directory: Directory) -> set[str]:
     """Those that have had a member, whether or not it committed anything."""
     paths = (name for name in directory.list() if name.startswith(_PREFIX))
     rosters = (_read(directory, path) for path in paths if path.endswith(_MEMBERS))
-    return {name for roster in rosters if isinstance(name := roster.document.get("group"), str)}
+    names = set()
+    for roster in rosters:
+        with suppress(TypeError, ValueError):
+            names.add(check_label("group", roster.document.get("group")))
+    return names
 
 
 class RosterFile:

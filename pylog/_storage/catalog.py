@@ -13,7 +13,16 @@ from typing import Any
 from pylog._errors import Unsupported
 from pylog._native import Section
 from pylog._native.directory import Directory, Guard
-from pylog._settings import MIB, MOST_PARTITIONS, Settings, is_internal, is_topic_name, resolve
+from pylog._settings import (
+    GIB,
+    MIB,
+    MOST_PARTITIONS,
+    Settings,
+    check_number,
+    is_internal,
+    is_topic_name,
+    resolve,
+)
 from pylog._storage.documents import damaged, read_document, reserve_space, write_document
 from pylog._storage.identity import CATALOG_FILE, CATALOG_LOCK, id_bytes
 
@@ -46,11 +55,12 @@ def _parse_topic(name: str, stored: dict[str, Any], defaults: dict[str, Any]) ->
     partitions = stored["partitions"]
     if not is_topic_name(name) or len(id_bytes(stored["id"])) != 16:
         raise ValueError(f"bad name or id for topic {name!r}")
-    if not isinstance(partitions, int) or not 1 <= partitions <= MOST_PARTITIONS:
+    if type(partitions) is not int or not 1 <= partitions <= MOST_PARTITIONS:
         raise ValueError(f"bad partition count for topic {name!r}")
     # A default that suits users' topics, such as a short retention, would ruin pylog's own.
     settings = resolve({} if is_internal(name) else defaults, stored["config"])
-    largest_bytes = max(stored.get("largest_message_bytes", 0), settings.max_message_bytes)
+    largest_bytes = check_number("largest size", stored.get("largest_message_bytes", 0), 0, GIB)
+    largest_bytes = max(largest_bytes, settings.max_message_bytes)
     limit_bytes = max(LEAST_INFLATE_LIMIT_BYTES, largest_bytes + MIB)
     return TopicEntry(name, stored["id"], partitions, stored["config"], settings, limit_bytes)
 

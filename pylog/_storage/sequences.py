@@ -8,6 +8,7 @@ from __future__ import annotations
 import struct
 
 from pylog._native import Section, Staging
+from pylog._storage.documents import damaged
 from pylog._storage.storage import Storage
 from pylog._storage.tables import Table
 
@@ -33,6 +34,8 @@ class Sequences:
 
     def last(self, transaction_id: str) -> int | None:
         value = self._table.read().get(transaction_id.encode())
+        if value is not None and len(value) < _VALUE.size:
+            raise damaged(f"{SEQUENCES_TOPIC}-0", f"malformed sequence for {transaction_id!r}")
         return None if value is None else int(_VALUE.unpack_from(value)[1])
 
     def stage(self, transaction_id: str, sequence: int) -> Staging:
