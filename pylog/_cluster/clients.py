@@ -97,7 +97,7 @@ class Clients:
         # Raised out here, so that it does not carry the original and its unscrubbed text.
         raise ValueError(f"kafka_config is not valid: {self._access.scrub(reason)}")
 
-    def knowledge(self, client: Client) -> set[Hashable]:
+    def knowledge(self, client: object) -> set[Hashable]:
         """Where those who use a client in turn can note what it has been told."""
         return self._knowledge.setdefault(id(client), set())
 

@@ -7,15 +7,23 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from confluent_kafka import IsolationLevel, TopicCollection, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import ConfigResource, ConfigSource, OffsetSpec, ResourceType
 
 from pylog._cluster.connection import Connection
-from pylog._cluster.waiting import Deadline
+from pylog._cluster.waiting import SLICE, Deadline
 from pylog._errors import TopicNotFound, Unavailable
 
 # How long to wait for offsets before looking into why they do not come.
 _FIRST_LOOK = 2.0
+_GLANCE = 1.0
 _LAG = 0.5
 
 
@@ -79,6 +87,34 @@ def look_again(connection: Connection, topic: Layout, deadline: Deadline) -> Lay
             if (now := layout(connection, topic.name, deadline)) == topic:
                 return now
     raise deleted(topic.name)
+
+
+def introduce(
+    connection: Connection,
+    client: Consumer | Producer,
+    topic: Layout,
+    doing: str,
+    deadline: Deadline,
+) -> None:
+    """Left alone, a client takes a second to look for a topic, and minutes to see it grow."""
+    known = connection.clients.knowledge(client)
+    if (fact := (topic.id, len(topic.partitions))) in known:
+        return
+    for attempt, _ in enumerate(connection.attempts(deadline), 1):
+        with suppress(KafkaException), connection.in_use():
+            seen = client.list_topics(topic.name, deadline.left(min(3 * attempt * SLICE, _GLANCE)))
+            if len(seen.topics[topic.name].partitions) >= len(topic.partitions):
+                known.add(fact)
+                return
+        glance(connection, topic, deadline)
+    raise connection.timed_out(doing)
+
+
+def glance(connection: Connection, topic: Layout, deadline: Deadline) -> Layout | None:
+    """Raises if the topic is gone, which a client would wait out in silence. None in an outage."""
+    with suppress(Unavailable):
+        return look_again(connection, topic, Deadline(deadline.left(_GLANCE)))
+    return None
 
 
 def config_entries(connection: Connection, name: str, deadline: Deadline) -> Entries:

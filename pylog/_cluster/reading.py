@@ -77,8 +77,7 @@ class _Reader:
             if self._next < self._stop and deadline.has_passed:
                 raise self._connection.timed_out(self._doing)
             if self._next < self._stop and quiet.has_passed:
-                # The client itself would wait for a deleted topic for ever.
-                metadata.look_again(self._connection, self._topic, deadline)
+                metadata.glance(self._connection, self._topic, deadline)
                 quiet.renew()
         return []
 
@@ -87,6 +86,7 @@ class _Reader:
         try:
             with self._connection.in_use():
                 if self._forks is None:
+                    metadata.introduce(self._connection, client, self._topic, self._doing, deadline)
                     client.assign([TopicPartition(self._topic.name, self._index, self._next)])
                     self._forks = _forks.count
                 elif self._forks != _forks.count:
@@ -95,7 +95,7 @@ class _Reader:
                 if messages := client.consume(_RECORDS_PER_RUN, 0):
                     return messages
                 message = client.poll(deadline.left(SLICE))
-                return [] if message is None else [message]
+                return [] if message is None else [message, *client.consume(_RECORDS_PER_RUN, 0)]
         except KafkaException as failure:
             raise self._connection.translate(failure.args[0], self._doing) from None
 

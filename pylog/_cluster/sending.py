@@ -36,7 +36,7 @@ _BATCH_BYTES = 1_000_000
 _LARGEST_REQUEST_BYTES = 1_000_000_000
 _RECORDS_BETWEEN_POLLS = 10_000
 _QUIET_BEFORE_CHECK = 0.5
-_LONGEST_LOOK = 1.0
+_LONGEST_RECALL = 1.0
 
 
 def client_settings(settings: Settings, acks: Acks = "all") -> dict[str, Any]:
@@ -60,6 +60,13 @@ def append(connection: Connection, staging: Staging, deadline: Deadline) -> dict
     settings = client_settings(describe(staging.route).settings)
     with connection.borrow(Producer, settings) as client:
         return Shipment(connection, client, staging, deadline).send_for_offsets()
+
+
+def append_each(connection: Connection, staging: Staging) -> dict[int, list[int]]:
+    """For each partition, every record's offset."""
+    settings = client_settings(describe(staging.route).settings)
+    with connection.borrow(Producer, settings) as client:
+        return Shipment(connection, client, staging, connection.deadline()).send_for_each()
 
 
 def send(connection: Connection, staging: Staging, acks: Acks) -> None:
@@ -101,6 +108,19 @@ class Shipment:
             self._drain()
         return {index: _span(first, last or first) for index, (first, last) in ends.items()}
 
+    def send_for_each(self) -> dict[int, list[int]]:
+        reports: dict[int, list[Outcomes]] = {index: [] for index in self._lanes}
+        with self._connection.in_use():
+            self._introduce()
+            for index, lane in self._lanes.items():
+                records = list(lane)
+                reports[index] = [{} for _ in records]
+                self._outcomes += reports[index]
+                takers = (each.__setitem__ for each in reports[index])
+                self._queue(index, zip(records, takers, strict=True))
+            self._drain()
+        return {index: [_span(one, one).start for one in each] for index, each in reports.items()}
+
     def send_or_return(self) -> None:
         """For a client that reports only errors."""
         failed: set[tuple[int, int]] = set()
@@ -131,22 +151,7 @@ class Shipment:
                 raise error from None
 
     def _introduce(self) -> None:
-        """Left alone, a client takes a second to look for a topic, and minutes to see it grow."""
-        name, partitions = self._topic.name, len(self._topic.partitions)
-        known = self._connection.clients.knowledge(self._client)
-        if (fact := (self._topic.id, partitions)) in known:
-            return
-        for attempt, _ in enumerate(self._connection.attempts(self._deadline), 1):
-            with suppress(KafkaException):
-                patience = self._deadline.left(min(attempt * 2 * SLICE, _LONGEST_LOOK))
-                if (
-                    len(self._client.list_topics(name, patience).topics[name].partitions)
-                    >= partitions
-                ):
-                    known.add(fact)
-                    return
-            self._look_into_stall()
-        raise self._connection.timed_out(self._doing, self._stall)
+        metadata.introduce(self._connection, self._client, self._topic, self._doing, self._deadline)
 
     def _queue(self, index: int, items: Iterator[tuple[Record, Report]]) -> None:
         produce: Callable[..., None] = self._client.produce
@@ -213,10 +218,7 @@ class Shipment:
         self._deadline.renew()
 
     def _look_into_stall(self) -> None:
-        """The client retries in silence, even for a topic that has been deleted."""
-        with suppress(Unavailable):
-            look = Deadline(self._deadline.left(_LONGEST_LOOK))
-            now = metadata.look_again(self._connection, self._topic, look)
+        if now := metadata.glance(self._connection, self._topic, self._deadline):
             self._stall = metadata.explain_stall(now, self._lanes, self._min_insync)
 
     def _explain(self, error: KafkaError) -> Exception:
@@ -231,7 +233,7 @@ class Shipment:
 
     def _recall(self) -> bool:
         """Have the client fail all that it still holds. False if it does not answer."""
-        deadline = Deadline(_LONGEST_LOOK)
+        deadline = Deadline(_LONGEST_RECALL)
         with suppress(Closed), self._connection.in_use():
             self._client.purge(blocking=False)
             while not deadline.has_passed:

@@ -49,7 +49,8 @@ class ClusterTopic(Bound):
         return self._context.catalog.settings(self._now(deadline), deadline).for_topic()
 
     def _now(self, deadline: Deadline | None = None) -> Layout:
-        return self._context.catalog.refresh(self._layout, deadline)
+        self._layout = layout = self._context.catalog.refresh(self._layout, deadline)
+        return layout
 
     def _check_writable(self) -> None:
         self._connection.check_writable()
@@ -104,6 +105,9 @@ class ClusterTopic(Bound):
 
     def _write(self, staging: Staging) -> dict[int, range]:
         return sending.append(self._connection, staging, self._connection.deadline())
+
+    def _write_each(self, staging: Staging) -> dict[int, list[int]]:
+        return sending.append_each(self._connection, staging)
 
     def _held(self, indexes: Iterable[int]) -> dict[int, range]:
         deadline = self._connection.deadline()
