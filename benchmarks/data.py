@@ -20,7 +20,7 @@ def values(count: int, size_bytes: int = 100) -> list[bytes]:
 
 
 def events(count: int) -> list[bytes]:
-    """JSON of about 100 bytes, like a service's events. The codecs shrink it four to seven times."""
+    """A service's events, as JSON of about 100 bytes, which codecs shrink four to seven times."""
     source = random.Random(0)
     kinds = ["view", "view", "view", "search", "add_to_cart", "checkout"]
     return [
