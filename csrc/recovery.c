@@ -49,6 +49,7 @@ static pl_status start_from_mark(repair *repair, pl_error *error) {
     PL_TRY(pl_state_load(root, partition->directory, &repair->state, error));
     if (memcmp(repair->state.topic_id, partition->topic_id, PL_ID_BYTES) != 0)
         return pl_fail_deleted(error, partition->directory);
+    PL_TRY(pl_state_finish_save(root, partition->directory, error));
     PL_TRY(pl_segment_find_newest(root, partition->directory, &newest, error));
     if (newest < mark->base_offset)
         return fail_segment(repair, mark->base_offset, 0, "the newest segment is missing", error);

@@ -25,6 +25,9 @@ static pl_status open_state(pl_file *file, int root, const char *directory, int 
     return pl_file_open(file, root, path, flags, error);
 }
 
+enum { BOTH_COPIES = 2 };
+
+/* `best` is the copy that wins, or BOTH_COPIES if they are sound and of one save. */
 static pl_status read_best(const pl_file *file, pl_state *state, int *best, pl_error *error) {
     *best = -1;
     for (int copy = 0; copy < 2; copy++) {
@@ -32,10 +35,13 @@ static pl_status read_best(const pl_file *file, pl_state *state, int *best, pl_e
         size_t size_bytes;
         PL_TRY(pl_file_read(file, &found, sizeof found, copy * COPY_SPACING_BYTES, &size_bytes,
                             error));
-        if (size_bytes == sizeof found && is_sound(&found) &&
-            (*best < 0 || found.sequence > state->sequence)) {
+        if (size_bytes < sizeof found || !is_sound(&found))
+            continue;
+        if (*best < 0 || found.sequence > state->sequence) {
             *state = found;
             *best = copy;
+        } else if (found.sequence == state->sequence) {
+            *best = BOTH_COPIES;
         }
     }
     return *best < 0 ? pl_fail_corrupt(error, file->path, 0, "both copies are damaged") : PL_OK;
@@ -80,9 +86,10 @@ static pl_status advance(const pl_file *file, pl_progress *progress, const pl_su
         state.mark = *mark;
     state.sequence++;
     state.crc = compute_crc(&state);
-    for (int turn = 1; turn >= 0; turn--) {
+    int worse = best == 1 ? 0 : 1;
+    for (int turn = 0; turn < 2; turn++) {
         PL_TRY(
-            pl_file_write(file, &state, sizeof state, (best ^ turn) * COPY_SPACING_BYTES, error));
+            pl_file_write(file, &state, sizeof state, (worse ^ turn) * COPY_SPACING_BYTES, error));
         PL_TRY(pl_file_sync(file, error));
     }
     *progress = *saved;
@@ -94,6 +101,18 @@ pl_status pl_state_advance(int root, const char *directory, pl_progress *progres
     pl_file file;
     PL_TRY(open_state(&file, root, directory, O_RDWR, error));
     pl_status status = advance(&file, progress, mark, error);
+    pl_file_close(&file);
+    return status;
+}
+
+pl_status pl_state_finish_save(int root, const char *directory, pl_error *error) {
+    pl_file file;
+    PL_TRY(open_state(&file, root, directory, O_RDWR, error));
+    pl_state state;
+    int best;
+    pl_status status = read_best(&file, &state, &best, error);
+    if (status == PL_OK && best != BOTH_COPIES)
+        status = advance(&file, &state.progress, &state.mark, error);
     pl_file_close(&file);
     return status;
 }

@@ -43,3 +43,7 @@ pl_status pl_state_load(int root, const char *directory, pl_state *state, pl_err
  * The caller holds the state lock. */
 pl_status pl_state_advance(int root, const char *directory, pl_progress *progress,
                            const pl_summary *mark, pl_error *error);
+
+/* A save that got no further than its first copy can be read, and may never have been synced. Do
+ * it again, before anything is deleted on its word. Nobody else may be saving. */
+pl_status pl_state_finish_save(int root, const char *directory, pl_error *error);
