@@ -95,11 +95,14 @@ class History:
     ) -> Generator[Cut, None, _Start]:
         rng, events = self._rng, start.disk.events()
         chosen = Counter(rng.choices(range(len(events)), _weights(events), k=_CUTS_A_LIFE))
+        # A kill is at its worst just before a sync.
+        unsynced = [number - 1 for number, event in enumerate(events) if event.name == "sync"]
+        is_kill = bool(unsynced) and rng.random() < 0.5
         # Late, so that the store grows; but now and then in the midst of the last recovery.
-        last = max(rng.sample(sorted(chosen), rng.choice([1, 3, 3])))
+        last = max(rng.choices(unsynced if is_kill else sorted(chosen), k=rng.choice([1, 3, 3])))
         target = self._scratch / f"life-{life + 1}"
         for number, moment in enumerate(start.disk.moments(events)):
-            if number not in chosen:
+            if number not in chosen and number != last:
                 continue
             step = steps[moment.notes[-1]]
             where = f"life {life}, event {number} {events[number][:2]} of {step.name}"
@@ -108,7 +111,7 @@ class History:
                 keeps = rng.choices([at_random(rng), nothing, everything], [18, 1, 1])[0]
                 found, cut = self._check(image := moment.image(keeps), step)
                 yield cut._replace(cases=cut.cases + _cases_of(life, start))
-            if number == last and rng.random() < 0.5:
+            if number == last and not is_kill:
                 following = _Start(Disk(write_image(image, target)), found)
             elif number == last:
                 self.doing = f"{where}, after a kill"

@@ -11,6 +11,7 @@ from typing import Any, cast
 from unittest.mock import patch
 
 import pylog
+from pylog._native.partitions import Progress
 from pylog._storage.commits import OFFSETS_TOPIC
 from pylog._store import LocalStore
 from tools.soak.power_cuts import checker
@@ -108,10 +109,13 @@ class Workload:
         require_same(checker.read_model(self._store), self.model, "a second recovery")
 
     def take_over(self, killed_in: Step) -> None:
-        """Beside a survivor there is no recovery, and it takes a sync to end the doubt."""
+        """Beside a survivor there is no recovery. A killed append stays in doubt until its lock is
+        taken over and the log synced, and a killed trim until the state is next saved."""
         self.open()
         for name in self._store._topic_names():
-            self._store.topic(name).sync()
+            for partition in self._store._storage.log(name).partitions():
+                partition.handle.barrier(timeout=30)
+                partition.handle.checkpoint(Progress())
         self.model = checker.read_model(self._store)
         compare(self.model, killed_in)
 
