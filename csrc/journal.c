@@ -32,9 +32,32 @@ static pl_status erase_at(pl_store *store, int64_t position, pl_error *error) {
     return pl_file_sync(&store->journal, error);
 }
 
+/* The chain is synced. No commit depends on its receipt, so doing without is no failure. */
+static void write_receipt(pl_store *store) {
+    pl_journal_chain chain = current_chain(store->page);
+    pl_journal_header receipt = pl_journal_receipt(&chain);
+    pl_error ignored;
+    if (chain.end > 0)
+        pl_file_write(&store->journal, &receipt, sizeof receipt, chain.end, &ignored);
+    store->page->journal_has_new_receipt = chain.end > 0;
+}
+
+/* Through a descriptor of its own, so that it cannot take the news of a failed write from a
+ * committer. */
+void pl_journal_sync_receipt(pl_store *store) {
+    pl_file file;
+    pl_error ignored;
+    if (!atomic_exchange(&store->page->journal_has_new_receipt, 0) ||
+        pl_file_open(&file, store->root, PL_JOURNAL_FILE, O_RDWR, &ignored) != PL_OK)
+        return;
+    pl_file_sync(&file, &ignored);
+    pl_file_close(&file);
+}
+
 static pl_status erase_end(pl_store *store, pl_error *error) {
     PL_TRY(erase_at(store, store->page->journal_end, error));
     store->page->journal_must_erase = 0;
+    write_receipt(store);
     return PL_OK;
 }
 
@@ -50,6 +73,7 @@ static pl_status inherit(pl_store *store, pl_error *error) {
     PL_TRY(pl_file_copy(file, 0, file, 0, chain.end, error));
     PL_TRY(erase_at(store, chain.end, error));
     set_chain(page, &chain);
+    write_receipt(store);
     page->journal_allocated = size_bytes;
     page->journal_full = chain.end > 0; /* So that someone sees to every partition it names. */
     page->commits += page->commits % 2;
@@ -121,6 +145,7 @@ pl_status pl_journal_append(pl_store *store, uint8_t *record, pl_error *error) {
     chain.end += header->size_bytes;
     chain.crc = header->crc;
     set_chain(page, &chain);
+    write_receipt(store);
     if (chain.end >= capacity_bytes)
         page->journal_full = 1;
     return PL_OK;

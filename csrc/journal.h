@@ -27,6 +27,10 @@ pl_status pl_journal_reset(pl_store *store, const pl_journal_chain *chain, bool 
 pl_status pl_journal_lock(pl_store *store, pl_error *error);
 void pl_journal_unlock(pl_store *store);
 
+/* Call before a mark or a roll makes one partition's share of a commit permanent: from then on,
+ * taking a damaged record for a torn one would undo only the others'. Takes no lock. */
+void pl_journal_sync_receipt(pl_store *store);
+
 /* The rest need the lock. */
 
 /* Write and sync a record. On failure it is erased, at the latest before the lock is next used. */

@@ -23,6 +23,13 @@ void pl_journal_link(uint8_t *record, const pl_journal_chain *chain) {
     header->crc = compute_crc(record, header->size_bytes);
 }
 
+pl_journal_header pl_journal_receipt(const pl_journal_chain *chain) {
+    pl_journal_header receipt = {
+        .previous_crc = ~chain->crc, .salt = chain->salt, .size_bytes = sizeof receipt};
+    receipt.crc = compute_crc((const uint8_t *)&receipt, sizeof receipt);
+    return receipt;
+}
+
 static bool is_plausible(const pl_journal_header *header) {
     return header->size_bytes <= LARGEST_RECORD_BYTES &&
            sizeof *header + (uint64_t)header->parts * sizeof(pl_journal_part) <= header->size_bytes;
@@ -91,7 +98,7 @@ static pl_status find_successor(const pl_file *file, const pl_journal_chain *cha
         return PL_OK;
     pl_journal_header next; /* The first record's salt may itself be what is damaged. */
     PL_TRY(read_record(file, bad->size_bytes, &next, record, found, error));
-    if (*found && next.previous_crc == bad->crc)
+    if (*found && (next.previous_crc == bad->crc || next.previous_crc == ~bad->crc))
         return PL_OK;
     return find_salt(file, 0, bad->salt, record, found, error);
 }

@@ -2,7 +2,11 @@
  *
  * A record is a header, a table of parts, and then each part's bytes. It is valid if its CRC
  * holds, and its salt and previous CRC continue the record before. So neither what an earlier use
- * of the file left behind nor anything inside a value can pass for one. */
+ * of the file left behind nor anything inside a value can pass for one.
+ *
+ * A bad record is damage if something intact with its salt follows, and otherwise a torn write. So
+ * that this also holds for the last record, a receipt is put after it once it has been synced: an
+ * empty record that does not continue the chain, and that the next real one overwrites. */
 #pragma once
 
 #include "state.h"
@@ -46,3 +50,5 @@ pl_status pl_journal_read_tables(const pl_file *file, int64_t end, pl_buffer *pa
 
 /* Complete a record, whose parts' positions count from its own start, to follow `chain`. */
 void pl_journal_link(uint8_t *record, const pl_journal_chain *chain);
+
+pl_journal_header pl_journal_receipt(const pl_journal_chain *chain);

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 
+#include "journal.h"
 #include "recovery.h"
 #include "segment.h"
 #include "sync.h"
@@ -50,6 +51,7 @@ static pl_status start_segment(pl_partition *partition, int64_t base_offset, pl_
 pl_status pl_roll_locked(pl_partition *partition, pl_error *error) {
     pl_summary closed = pl_cell_read(&partition->page->written);
     PL_TRY(close_segment(partition, &closed, error));
+    pl_journal_sync_receipt(partition->store);
     pl_file next;
     PL_TRY(pl_segment_open(&next, partition->store->root, partition->directory, closed.next_offset,
                            ".log", O_RDWR | O_CREAT | O_TRUNC, error));

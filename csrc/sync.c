@@ -5,6 +5,7 @@
 #include <sched.h>
 
 #include "bytes.h"
+#include "journal.h"
 #include "linux.h"
 #include "recovery.h"
 #include "segment.h"
@@ -115,6 +116,7 @@ pl_status pl_save_state(pl_partition *partition, const pl_progress *progress, pl
     pl_partition_page *page = partition->page;
     PL_TRY(pl_partition_lock(partition, &page->state_lock, error));
     pl_summary mark = pl_cell_read(&page->synced);
+    pl_journal_sync_receipt(partition->store);
     pl_progress saved = progress ? *progress : (pl_progress){0};
     pl_status status =
         pl_state_advance(partition->store->root, partition->directory, &saved, &mark, error);

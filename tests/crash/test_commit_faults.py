@@ -72,11 +72,21 @@ def test_a_kill_at_any_call_of_a_commit_leaves_it_whole_or_absent(
     assert (outcomes[0], outcomes[-2]) == ([1], [1, 2])
 
 
+def at_the_record(name, fault):
+    """From the write of a commit's record on. A roll before that syncs the journal too."""
+    seen = set()
+
+    def decide(call):
+        if call.path.endswith(JOURNAL_FILE):
+            seen.add(call.name)
+            return fault(call) if call.name == name and "write" in seen else None
+
+    return decide
+
+
 def die_at_the_journal(path, name):
     writer = after_one_commit(pylog.open(path))
-    with file_calls.intercepted(
-        lambda call: call.path.endswith(JOURNAL_FILE) and die_midway(call), [name]
-    ):
+    with file_calls.intercepted(at_the_record(name, die_midway), ["write", "sync"]):
         writer.commit(2)
 
 
@@ -129,10 +139,11 @@ def test_a_kill_at_any_call_after_the_journal_failed_leaves_the_commit_whole_or_
         def decide(call):
             if failed:
                 return die_midway(call) if next(later) == number else None
-            if call.name == failing and call.path.endswith(JOURNAL_FILE):
+            if is_failing(call):
                 failed.append(call)
                 return errno.EIO
 
+        is_failing = at_the_record(failing, lambda call: True)
         writer, failed, later = after_one_commit(pylog.open(path)), [], itertools.count()
         with file_calls.intercepted(decide, file_calls.CHANGING), pytest.raises(pylog.StorageError):
             writer.commit(2)
@@ -153,12 +164,11 @@ def test_a_kill_at_any_call_after_the_journal_failed_leaves_the_commit_whole_or_
 
 def test_a_stopped_committer_holds_up_writers_but_no_reader_and_then_finishes(new_store, children):
     def stop(call):
-        if call.path.endswith(JOURNAL_FILE):
-            os.kill(os.getpid(), signal.SIGSTOP)
+        os.kill(os.getpid(), signal.SIGSTOP)
 
     def commit():
         writer = after_one_commit(pylog.open(path))
-        with file_calls.intercepted(stop, ["sync"]):
+        with file_calls.intercepted(at_the_record("sync", stop), ["write", "sync"]):
             writer.commit(2)
 
     with pylog.open(path := new_store(), timeout=0.1) as store:

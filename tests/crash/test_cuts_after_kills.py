@@ -1,6 +1,5 @@
 """What a killed process left unsynced must be synced before the next one builds on it."""
 
-
 import pylog
 from tools.faults.disk import Disk
 

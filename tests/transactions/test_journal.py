@@ -11,7 +11,7 @@ from pylog._native.journal import JOURNAL_FILE, read_parts
 from tests.support import ledger
 from tests.support.ledger import Ledger
 from tests.support.stored import files_under, flip, logs_of, values_of
-from tools.faults.disk import Disk, nothing, without_syncs
+from tools.faults.disk import Disk, everything, nothing, without_syncs
 
 HEADER_BYTES = 32
 
@@ -76,6 +76,47 @@ def test_a_torn_last_record_commits_nothing(cut, kept_bytes):
     assert committed(cut, readonly=True) == committed(cut) == (1, 2)
 
 
+@pytest.mark.parametrize("commits", [1, 2])
+@pytest.mark.parametrize("permanent_by", ["mark", "roll"])
+def test_a_bad_last_record_is_damage_once_a_part_of_its_commit_is_permanent(
+    no_background, path, tmp_path, commits, permanent_by
+):
+    disk = Disk(ledger.prepare(path))
+    with disk.recording(), pylog.open(path) as store:
+        writer = Ledger(store, disk.note)
+        for number in range(1, commits + 1):
+            writer.commit(number)
+        handle = store._storage.log("right").partition(0).handle
+        handle.checkpoint() if permanent_by == "mark" else handle.roll(0)
+        moment = next(each for each in disk.moments() if makes_permanent(each.last))
+    cut = moment.restore(tmp_path / "cut", nothing)
+    *earlier, last, _receipt = records_of(cut)
+    for position in [*range(HEADER_BYTES), 100, len(last) - 1]:
+        flip(cut / JOURNAL_FILE, at := sum(map(len, earlier)) + position)
+        assert JOURNAL_FILE in [damage.path for damage in pylog.verify(cut).damage], position
+        with pytest.raises(pylog.CorruptLog, match=JOURNAL_FILE):
+            committed(cut)
+        flip(cut / JOURNAL_FILE, at)
+    assert committed(cut) == tuple(range(1, commits + 1))
+
+
+def makes_permanent(event):
+    name, path, _ = event
+    return (name == "write" and path.name == "pylog.state") or (
+        name == "create" and path.suffix == ".log"
+    )
+
+
+def test_a_bad_last_record_is_damage_after_a_kill(no_background, path, tmp_path):
+    disk = Disk(ledger.prepare(path))
+    with disk.recording(), pylog.open(path) as store:
+        Ledger(store, disk.note).commit(1)
+        killed = disk.now().restore(tmp_path / "killed", everything)
+    flip(killed / JOURNAL_FILE, 100)
+    with pytest.raises(pylog.CorruptLog, match=JOURNAL_FILE):
+        committed(killed)
+
+
 def test_a_record_counts_only_after_the_one_that_it_followed(cut):
     """Two histories part after transaction 1, with the same salt and the same sizes."""
     first, second, third = records_of(cut)
@@ -93,7 +134,7 @@ def test_records_from_before_the_journal_was_reused_never_come_back(cut, tmp_pat
     with Disk(cut).recording() as disk, pylog.open(cut) as store:
         Ledger(store, disk.note).commit(4)
         moment = disk.now()
-    new, *left_behind = records_of(again := moment.restore(tmp_path / "again", nothing))
+    new, *left_behind, _receipt = records_of(again := moment.restore(tmp_path / "again", nothing))
     assert (len(new), left_behind) == (len(old[0]), old[1:])
     with (
         pylog.open(again, readonly=True) as store,
@@ -112,8 +153,9 @@ def test_damage_anywhere_in_a_record_with_a_successor_is_reported_and_never_cut(
         damaged = (copy / JOURNAL_FILE).read_bytes()
         with pylog.open(copy) as store:
             for use in values_of, lambda topic: topic.append(b"x"):
-                with pytest.raises(pylog.CorruptLog, match=f"{JOURNAL_FILE} at byte {start}"):
+                with pytest.raises(pylog.CorruptLog) as raised:
                     use(store.topic("right"))
+                assert (raised.value.damage.path, raised.value.damage.byte) == (JOURNAL_FILE, start)
         assert (copy / JOURNAL_FILE).read_bytes() == damaged
 
 
