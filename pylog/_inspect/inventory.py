@@ -206,8 +206,13 @@ class Inventory:
             (place.topic, place.partition)
             for name, place in parsed.items()
             if place and not place.state and place.partition < MOST_PARTITIONS
-            if os.path.isdir(os.path.join(self._directory.path, name))
+            if self._is_directory(name)
         }
+
+    def _is_directory(self, name: str) -> bool:
+        with self._unreadables.noting(name):
+            return paths.is_directory(Path(self._directory.path, name))
+        return False
 
     def _topic_id(self, path: str) -> str | None:
         with suppress(CorruptLog):

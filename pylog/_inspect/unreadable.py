@@ -15,7 +15,7 @@ from pylog._inspect.report import Findings, about_file
 from pylog._native.directory import Directory
 from pylog._native.files import File
 
-_CODES = errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.EIO
+_CODES = errno.EACCES, errno.EPERM, errno.EISDIR, errno.ESPIPE, errno.ELOOP, errno.EIO
 _ADVICE = "make it readable and run this again, since what it holds may well be intact"
 
 
@@ -51,8 +51,9 @@ class _ForgivingDirectory(Directory):
     def open_if_present(self, path: str, flags: int = os.O_RDONLY) -> File | None:
         with self._unreadables.noting(path):
             file = super().open_if_present(path, flags)
-            if file is not None and stat.S_ISDIR(file.status().st_mode):
+            if file is not None and not stat.S_ISREG(mode := file.status().st_mode):
                 file.close()
-                raise StorageError(errno.EISDIR, "open failed", path)
+                code = errno.EISDIR if stat.S_ISDIR(mode) else errno.ESPIPE
+                raise StorageError(code, "open failed", path)
             return file
         return None

@@ -9,7 +9,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from pylog._errors import Error, StorageError, Unsupported
@@ -193,29 +193,30 @@ def new_store(location: str | os.PathLike[str], timeout: float) -> Iterator[Stor
     if not (given := os.fsdecode(location)):
         raise ValueError("the destination is empty")
     path = os.path.realpath(given)
-    existed = os.path.lexists(path)
-    if not existed:
-        identity.make_directories(path, timeout)
-    directory = Directory(path, readonly=False, timeout=timeout)
-    try:
-        if set(directory.list()) - {"lost+found"}:
-            raise StorageError(errno.EEXIST, "the destination is not empty", path)
-        marker = directory.open(identity.STORE_FILE, _CREATE | os.O_EXCL)
-        copy = StoreCopy(directory)
-        try:
-            with marker:
-                marker.write(0, UNFINISHED)
-                marker.sync()
-            directory.sync()
-            yield copy
-        except BaseException:
-            with suppress(Error, OSError):
-                copy.discard()
-                if not existed:
-                    os.rmdir(path)
-            raise
-    finally:
-        directory.close()
+    with ExitStack() as undo:
+        if identity.make_directories(path, timeout):
+            undo.callback(_remove_if_empty, path)
+        with closing(Directory(path, readonly=False, timeout=timeout)) as directory:
+            if set(directory.list()) - {"lost+found"}:
+                raise StorageError(errno.EEXIST, "the destination is not empty", path)
+            marker = directory.open(identity.STORE_FILE, _CREATE | os.O_EXCL)
+            copy = StoreCopy(directory)
+            try:
+                with marker:
+                    marker.write(0, UNFINISHED)
+                    marker.sync()
+                directory.sync()
+                yield copy
+            except BaseException:
+                with suppress(Error, MemoryError):
+                    copy.discard()
+                raise
+        undo.pop_all()
+
+
+def _remove_if_empty(path: str) -> None:
+    with suppress(OSError):
+        os.rmdir(path)
 
 
 def refuse_inside(location: str | os.PathLike[str], source: str) -> None:

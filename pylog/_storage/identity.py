@@ -6,6 +6,7 @@ import base64
 import errno
 import os
 import re
+from contextlib import suppress
 
 from pylog._errors import StorageError, Unsupported
 from pylog._native.directory import Directory, ignoring
@@ -31,21 +32,29 @@ def id_bytes(spelling: str) -> bytes:
     return base64.urlsafe_b64decode(spelling + "==")
 
 
-def make_directories(path: str, timeout: float) -> None:
-    """Create `path` and its missing parents."""
+def make_directories(path: str, timeout: float) -> bool:
+    """Create `path` and its missing parents. False if it was there."""
     parent, name = os.path.split(path)
     if not name or os.path.isdir(path):
-        return
+        return False
     make_directories(parent, timeout)
     directory = Directory(parent, readonly=False, timeout=timeout)
     try:
         directory.make_directory(name)
-        directory.sync()
+        try:
+            directory.sync()
+        except StorageError:
+            # The next caller would take it for durable.
+            with suppress(StorageError):
+                directory.remove_directory(name)
+            raise
     except StorageError as error:
         if error.errno != errno.EEXIST:
             raise StorageError(error.errno, error.strerror, path) from None
+        return False
     finally:
         directory.close()
+    return True
 
 
 def holds_logs(directory: Directory) -> bool:

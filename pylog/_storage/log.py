@@ -58,11 +58,15 @@ class TopicLog:
         except StorageError as error:
             if error.errno != errno.ENOENT:
                 raise
-            self.entry()
-            path = names.partition_directory(self.name, index)
-            reason = "the partition's directory is missing"
-            raise CorruptLog(Damage(path, 0, self.name, index, None, reason)) from None
+            raise self._lost(index, "the partition's directory is missing") from None
+        except TopicNotFound:
+            raise self._lost(index, f"its {names.STATE_FILE} is another topic's") from None
         return self.opened.setdefault(index, opened)
+
+    def _lost(self, index: int, reason: str) -> CorruptLog:
+        self.entry()  # Raises if the topic has been deleted, which is no damage.
+        path = names.partition_directory(self.name, index)
+        return CorruptLog(Damage(path, 0, self.name, index, None, reason))
 
     def partitions(self) -> list[Partition]:
         return [self.partition(index) for index in range(self.entry().partitions)]

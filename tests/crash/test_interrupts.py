@@ -1,13 +1,18 @@
 """Ctrl-C at any moment leaves no lock held and the store usable."""
 
 import random
+import shutil
 import signal
+import sys
+from contextlib import closing
 
 import pytest
 
 import pylog
-from pylog._native import files, status
 from tests.support.stored import numbered, values_of
+from tools.faults import file_calls
+from tools.faults.leaks import named_locks
+from tools.faults.operations import OPERATIONS, Site, build_stores
 
 CALLS = {
     "append": lambda store, topic: topic.append_many(numbered(20)),
@@ -42,17 +47,75 @@ def test_an_interrupt_at_a_random_moment_leaves_the_store_usable(children, path,
     assert children.run(interrupt_again_and_again) == 0
 
 
-def test_a_traceback_kept_by_a_prompt_does_not_keep_a_lock(no_background, path, monkeypatch):
-    """A signal that arrives during the system call that locks is raised just after it."""
+class Interrupter:
+    """Raises at one of the places where CPython runs signal handlers, while a lock is held.
 
-    def lock_and_be_interrupted(function, *arguments, **options):
-        status.call(function, *arguments, **options)
-        if function is files.lib.pl_hold_try:
-            raise KeyboardInterrupt
+    Those are the start of a function, and the return from a call into C.
+    """
 
-    with pylog.open(path, timeout=1) as store:
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
-            patch.setattr(files, "call", lock_and_be_interrupted)
-            store.create_topic("events")
-        assert store.create_topic("events").append(b"") == (0, 0)
-        del kept
+    def __init__(self, root):
+        self._root, self._is_locked, self._may_differ = root, False, False
+        self.places = 0
+
+    def note_locking(self, original, *arguments):
+        self._may_differ = True
+        return original(*arguments)
+
+    def run(self, action, stop_at=None):
+        def profile(frame, event, argument):
+            if frame.f_code.co_filename in HARNESS or event not in ("call", "c_return"):
+                return
+            if self._may_differ or frame.f_code.co_name == "__exit__":
+                self._is_locked, self._may_differ = bool(named_locks(self._root)), False
+            self.places += self._is_locked
+            if self._is_locked and self.places == stop_at:
+                raise KeyboardInterrupt
+
+        self.places, self._is_locked = 0, False
+        sys.setprofile(profile)
+        try:
+            action()
+        finally:
+            sys.setprofile(None)
+
+
+LOCKING = (
+    "configure",
+    "create topic",
+    "delete topic",
+    "trim",
+    "compact",
+    "join",
+    "seek",
+    "transact",
+)
+HARNESS = (__file__, file_calls.__file__)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("name", LOCKING)
+def test_a_traceback_kept_by_a_prompt_keeps_no_lock(no_background, tmp_path, name):
+    def attempt(stop_at):
+        root = shutil.copytree(tmp_path / operation.start, tmp_path / f"at {stop_at}")
+        with closing(Site(root, {})) as site:
+            operation.prepare(site)
+            try:
+                interrupter.run(lambda: operation.act(site), stop_at)
+            except KeyboardInterrupt:
+                assert named_locks(root) == [], stop_at
+                operation.act(site)
+                return True
+        return False
+
+    operation, interrupter = OPERATIONS[name], Interrupter(tmp_path)
+    with (
+        file_calls.replaced("sync", lambda original, fd: 0),
+        file_calls.replaced("sync_directory", lambda original, fd: 0),
+        file_calls.replaced("lock", interrupter.note_locking),
+    ):
+        build_stores(tmp_path)
+        attempt(None)
+        places = range(1, interrupter.places + 1)
+        # Taking the lock and letting it go are the delicate parts.
+        chosen = {*places[:12], *places[-12:], *random.Random(7).sample(places, 12)}
+        assert sum(map(attempt, chosen)) >= 12

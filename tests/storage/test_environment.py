@@ -1,6 +1,5 @@
 """Foreign files, moving directories, network filesystems, and limits on descriptors and memory."""
 
-import ctypes
 import os
 import resource
 import tracemalloc
@@ -19,6 +18,7 @@ from tests.support.stored import (
     values_of,
 )
 from tools.faults import file_calls
+from tools.faults.leaks import c_heap_bytes
 
 
 def test_foreign_files_are_ignored_and_never_removed(path):
@@ -116,18 +116,11 @@ def test_1000_partitions_need_few_descriptors(few_descriptors, path):
         assert sorted(values_after_reopening(path, mmap=mmap)) == sorted(values)
 
 
-class MallocInfo(ctypes.Structure):
-    _fields_ = (("counts", ctypes.c_size_t * 10),)
-
-
 def heap_bytes():
     """What Python has allocated, and what C has, in arenas or in mappings."""
-    libc = ctypes.CDLL(None)
-    if not hasattr(libc, "mallinfo2"):
+    if (in_c := c_heap_bytes()) is None:
         pytest.skip("this C library does not tell the size of its heap")
-    libc.mallinfo2.restype = MallocInfo
-    counts = libc.mallinfo2().counts
-    return tracemalloc.get_traced_memory()[0] + counts[4] + counts[7]
+    return tracemalloc.get_traced_memory()[0] + in_c
 
 
 @pytest.mark.parametrize(("mmap", "compression"), [(True, None), (False, None), (True, "lz4")])

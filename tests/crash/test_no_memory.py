@@ -1,0 +1,126 @@
+"""Each allocation that the CPython layer makes fails in turn. The engine's are in the soak.
+
+Most calls here are the layer's own: when memory runs out, CPython itself leaks references.
+"""
+
+import gc
+import itertools
+import sys
+from functools import partial
+
+import pytest
+
+import pylog
+from pylog import _native
+from pylog._storage.reader import Reader
+from pylog._storage.view import Selection
+from tests.support.stored import logs_of, values_of
+
+testcapi = pytest.importorskip("_testcapi", reason="this Python cannot fail its allocations")
+
+VALUE, KEY = b"value" * 10, "clé"
+HEADERS = {"name": VALUE, "null": None}
+ROWS = memoryview(VALUE * 2).cast("B", (2, len(VALUE)))
+STRIDED = memoryview(bytes(byte for byte in VALUE for _ in range(2)))[::2]
+INPUTS = VALUE, KEY, HEADERS, ROWS, STRIDED
+READER, EVERYTHING = Reader("events", 0, 1 << 20), Selection(0, 1)
+
+
+def append(store, topic, batches):
+    yield partial(topic.append, STRIDED, key=KEY, headers=HEADERS)
+
+
+def stage_and_write(store, topic, batches):
+    def run():
+        first, second = _native.Staging(route), _native.Staging(route)
+        first.add_many(2, ROWS, keys, headers, None, None, 1 << 30)
+        second.add(VALUE, KEY, HEADERS, None, None)
+        first.absorb(second)
+        first.unstored()
+        _native.write((first,), False, True)
+        first.stored()
+
+    route, keys, headers = topic._current_route(), [KEY, STRIDED], [HEADERS, None]
+    yield run
+
+
+def cursor_over(batches):
+    return READER.cursor(batches, 0, EVERYTHING)
+
+
+def read(store, topic, batches):
+    yield lambda: cursor_over(batches).take(5)[0].headers
+
+
+def read_columns(store, topic, batches):
+    columns = bytearray(4096)
+    yield lambda: cursor_over(batches).columns(columns)
+
+
+def get(store, topic, batches):
+    topic.get(0)
+    yield partial(topic.get, 0)
+
+
+def clean(store, topic, batches):
+    def run():
+        cleaner = _native.Cleaner(0, 1, 1 << 20, 0, 0)
+        cleaner.map(cursor_over(batches))
+        cleaner.begin(0, 4096)
+        cleaner.copy(cursor_over(batches))
+        _native.compress(cleaner.take(1), 1, bytes)
+
+    yield run
+
+
+def make_record(store, topic, batches):
+    def run():
+        record = pylog.Record("events", 0, 1000, 2000, KEY, VALUE, HEADERS)
+        return record.__reduce__(), record == record, hash(record)
+
+    yield run
+
+
+def fails_at(number, steps):
+    """None if the action makes no more allocations than that."""
+    action, failed = next(steps), False
+    testcapi.set_nomemory(number, number + 1)
+    try:
+        action()
+        try:
+            bytearray(100)
+        except MemoryError:
+            failed = None
+    except MemoryError:
+        failed = True
+    finally:
+        testcapi.remove_mem_hooks()
+    next(steps, None)
+    return failed
+
+
+@pytest.mark.parametrize(
+    "prepare", [append, stage_and_write, read, read_columns, get, clean, make_record]
+)
+def test_any_allocation_may_fail_and_nothing_is_lost_or_leaked(
+    no_background, children, path, prepare
+):
+    def references():
+        gc.collect()
+        return [sys.getrefcount(each) for each in INPUTS]
+
+    def run():
+        with pylog.open(path, timeout=5) as store:
+            topic = store.create_topic("events", fsync=False)
+            topic.append(VALUE, key=KEY, headers=HEADERS)
+            steps = partial(prepare, store, topic, logs_of(path)[0].read_bytes())
+            fails_at(10**9, steps())
+            before = references()
+            outcomes = (fails_at(number, steps()) for number in range(2000))
+            failures = list(itertools.takewhile(lambda failed: failed is not None, outcomes))
+            assert 0 < sum(failures) <= len(failures) < 2000
+            assert references() == before
+            assert set(values_of(topic)) == {VALUE}
+        assert pylog.verify(path).damage == []
+
+    assert children.run(run) == 0

@@ -1,0 +1,146 @@
+"""The umask decides who shares a store, and no name reaches outside it."""
+
+import json
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import pylog
+from pylog._native.segments import crc32c
+from tests.support.stored import files_under, fill, numbered, values_of
+from tools import golden
+from tools.faults import file_calls
+
+GROUP, USERS = 61000, (61001, 61002)
+
+
+@pytest.mark.parametrize("umask", [0o002, 0o077], ids=oct)
+def test_every_new_file_and_directory_follows_the_umask(children, tmp_path, umask):
+    def write_every_kind_of_file():
+        os.umask(umask)
+        golden.make(path := tmp_path / "new" / "store")
+        with pylog.open(path, readonly=True) as store:
+            store.backup(tmp_path / "backups" / "first")
+        pylog.salvage(path, tmp_path / "salvaged")
+
+    with file_calls.replaced("sync", lambda original, fd: 0):
+        assert children.run(write_every_kind_of_file) == 0
+    modes = {(each.is_dir(), stat.S_IMODE(each.stat().st_mode)) for each in tmp_path.rglob("*")}
+    assert modes == {(True, 0o777 & ~umask), (False, 0o666 & ~umask)}
+
+
+@pytest.fixture
+def shared_directory():
+    """Not under pytest's own, which only its user may enter."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as other users")
+    directory = Path(tempfile.mkdtemp())
+    os.chown(directory, 0, GROUP)
+    directory.chmod(0o2770)
+    yield directory
+    shutil.rmtree(directory)
+
+
+def take_a_turn(path, turn):
+    """Uses, changes and removes what the turn before has made."""
+    with pylog.open(path) as store:
+        events = store.create_topic("events", segment_bytes=1024, exist_ok=True)
+        table = store.create_topic("table", cleanup_policy="compact", exist_ok=True)
+        for value in numbered(4, 400):
+            events.append(value)
+        events.trim(4 * turn)
+        events.configure(index_interval_bytes=turn)
+        consumer = store.consumer("events", group="readers", stop="latest")
+        assert [record.offset for record in consumer] == list(range(4 * turn, 4 * turn + 4))
+        with store.transaction(id="turn", sequence=turn) as transaction:
+            transaction.append(table, str(turn), key="turn")
+            transaction.commit_offsets(consumer)
+        assert table.maintain().records == min(turn, 1)
+        assert values_of(table) == [b"%d" % turn]
+        store.create_topic(f"of-{turn}").append(b"")
+        if turn:
+            store.delete_topic(f"of-{turn - 1}")
+
+
+@pytest.mark.parametrize("with_bystander", [False, True])
+def test_users_who_share_a_group_share_a_store(
+    no_background, children, shared_directory, tmp_path, with_bystander
+):
+    def act_as(user, groups, function, *arguments):
+        def run():
+            os.setgroups(groups)
+            os.setgid(user)
+            os.setuid(user)
+            os.umask(0o002)
+            function(*arguments)
+
+        assert children.run(run) == 0
+
+    def be_refused():
+        with pytest.raises(pylog.StorageError, match="Permission denied"):
+            pylog.open(path)
+
+    # The others may not be allowed to read Python's own files, so all is imported beforehand.
+    take_a_turn(tmp_path / "rehearsal", 0)
+    path, bystander = shared_directory / "store", None
+    for turn in range(4):
+        act_as(USERS[turn % 2], [GROUP], take_a_turn, path, turn)
+        if with_bystander and bystander is None:
+            bystander = pylog.open(path)
+    if bystander is not None:
+        bystander.close()
+    act_as(USERS[0], [], be_refused)
+    assert {(file.stat().st_uid, file.stat().st_gid) for file in path.rglob("*")} == {
+        (user, GROUP) for user in USERS
+    }
+    assert pylog.verify(path).damage == []
+
+
+ESCAPES = ["..", ".", "../outside", "/outside", "a/../../outside", "a\\b", "a\0b", "a\n"]
+
+
+def assert_stays_inside(path, calls):
+    assert calls
+    assert [call for call in calls if not f"{call.path}/".startswith(f"{path}/")] == []
+
+
+@pytest.mark.parametrize("name", ESCAPES, ids=ascii)
+def test_no_name_reaches_outside_the_store(no_background, store, topic, path, name):
+    topic.append(b"")
+    with file_calls.recorded() as calls:
+        for use in (store.create_topic, store.topic, store.delete_topic, store.consumer):
+            with pytest.raises(ValueError, match="no topic name"):
+                use(name)
+        with (
+            store.consumer(topic, group=name) as consumer,
+            store.transaction(id=name, sequence=1) as transaction,
+        ):
+            next(consumer)
+            transaction.commit_offsets(consumer)
+        assert (store.groups(), store.last_sequence(name)) == ([name], 1)
+        store.group(name).delete()
+    assert_stays_inside(path, calls)
+
+
+@pytest.mark.parametrize("section", ["topics", "deleting"])
+@pytest.mark.parametrize("name", ["../outside/events", "{root}/outside/events"])
+def test_a_name_in_a_tampered_catalog_reaches_nothing(path, tmp_path, section, name):
+    fill(path, numbered(3))
+    outside = shutil.copytree(path, tmp_path / "outside")
+    before, catalog = files_under(outside), path / "pylog.catalog"
+    document = json.loads(catalog.read_bytes().rpartition(b"crc32c")[0])
+    document[section][name.format(root=tmp_path)] = document["topics"]["events"]
+    body = json.dumps(document).encode()
+    catalog.write_bytes(body + b"\ncrc32c %08x\n" % crc32c(body))
+    with file_calls.recorded() as calls:
+        for readonly in (True, False):
+            with pytest.raises(pylog.CorruptLog, match="bad name"):
+                pylog.open(path, readonly=readonly)
+        assert not pylog.verify(path).ok
+    assert_stays_inside(path, calls)
+    assert pylog.salvage(path, tmp_path / "salvaged").records == 3
+    assert files_under(outside) == before

@@ -1,0 +1,265 @@
+"""One small instance of each kind of operation, and the stores that they start from."""
+
+from __future__ import annotations
+
+import errno
+import posix  # The same calls as in os, where they may have been made to fail.
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+import pylog
+
+Facts = frozenset[tuple[Any, ...]]
+
+
+class Site:
+    """A store that is opened when first needed, and a place for a copy of it."""
+
+    def __init__(self, root: Path, options: dict[str, Any]) -> None:
+        self.root, self.path, self.copy = root, root / "store", root / "copy"
+        self.client: Any = None
+        self._options = options
+        self._store: pylog.Store | None = None
+
+    @property
+    def store(self) -> pylog.Store:
+        self._store = self._store or pylog.open(self.path, timeout=5, **self._options)
+        return self._store
+
+    @property
+    def events(self) -> pylog.Topic:
+        return self.store.topic("events")
+
+    @property
+    def table(self) -> pylog.Topic:
+        return self.store.topic("table")
+
+    def close(self) -> None:
+        store, self._store, self.client = self._store, None, None
+        if store is not None:
+            store.close()
+
+
+def facts_of(store: pylog.Store) -> Facts:
+    """All that a user can learn from a store, in pieces that can each be there or not."""
+    facts: set[tuple[Any, ...]] = {("sequence", store.last_sequence("job"))}
+    for topic in map(store.topic, store.topics()):
+        facts.add(("topic", topic.name, topic.partitions, repr(topic.config)))
+        facts.update(
+            ("record", each.topic, each.key, each.value, each.partition, each.offset)
+            for each in topic.read()
+        )
+    for group in store.groups():
+        facts.update(("commit", group, *each) for each in store.group(group).offsets().items())
+    return frozenset(facts)
+
+
+def _values(label: str, count: int) -> list[bytes]:
+    return [f"{label} {number}".encode().ljust(300, b".") for number in range(count)]
+
+
+def _fill(store: pylog.Store) -> None:
+    events = store.create_topic("events", partitions=2, segment_bytes=1024, index_interval_bytes=0)
+    for value in _values("old", 5):
+        events.append(value, partition=0, timestamp=1000)
+    events.append(b"old", partition=1, timestamp=2000)
+
+
+def _consume(store: pylog.Store, count: int) -> pylog.Consumer:
+    consumer = store.consumer("events", group="readers", stop="latest")
+    for _ in range(count):
+        next(consumer)
+    return consumer
+
+
+def _transact(store: pylog.Store, sequence: int, consumer: pylog.Consumer | None = None) -> None:
+    with store.transaction(id="job", sequence=sequence) as transaction:
+        for index, value in enumerate(_values(f"transaction {sequence}", 2)):
+            transaction.append("events", value, partition=index)
+        if consumer is not None:
+            transaction.commit_offsets(consumer)
+
+
+def build_stores(root: Path) -> None:
+    """A directory for each `Operation.start`, with the store in it if there is one."""
+    (root / "nothing").mkdir(parents=True)
+    with pylog.open(root / "plain" / "store") as store:
+        _fill(store)
+    with pylog.open(root / "table" / "store") as store:
+        table = store.create_topic("table", cleanup_policy="compact", segment_bytes=1024)
+        for key, value in zip("abacab", _values("row", 6), strict=True):
+            table.append(value, key=key)
+        table.append(None, key="c")
+    with pylog.open(root / "used" / "store") as store:
+        _fill(store)
+        with _consume(store, 1) as consumer:
+            _transact(store, 1, consumer)
+    shutil.copytree(root / "used", root / "live")
+    with pylog.open(root / "live" / "store") as store:
+        _transact(store, 2)
+        shutil.copytree(root / "live", root / "crashed")
+    _lose_power(root / "crashed" / "store", root / "used" / "store")
+
+
+def _lose_power(store: Path, earlier: Path) -> None:
+    """Leaves a commit that only the journal holds, a torn tail, and a segment without its hints."""
+    log = Path("events-1", f"{0:020}.log")
+    (store / log).write_bytes((earlier / log).read_bytes() + b"torn" * 200)
+    for suffix in (".seal", ".index"):
+        (store / "events-0" / f"{0:020}{suffix}").unlink()
+
+
+class Effect(Enum):
+    """What a failed operation may leave, and what doing it again then gives."""
+
+    WHOLE = auto()
+    """All or nothing. Again: as if it had never failed."""
+    STEPS = auto()
+    """Any part. Again: as if it had never failed."""
+    APPENDS = auto()
+    """Any part. Again: some records may be there twice."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    act: Callable[[Site], object]
+    """Runs under the fault. What it gives must not depend on that."""
+    start: str = "plain"
+    effect: Effect = Effect.WHOLE
+    prepare: Callable[[Site], object] = lambda site: site.store
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def _nothing(site: Site) -> None:
+    """Leaves opening the store to the operation."""
+
+
+def _append(site: Site) -> object:
+    return site.events.append(b"new", partition=1)
+
+
+def _roll(site: Site) -> object:
+    return site.events.append(b"large".ljust(900), partition=0)
+
+
+def _append_many(site: Site) -> object:
+    return site.events.append_many(_values("new", 6), keys=list("abcdef"))
+
+
+def _append_and_sync(site: Site) -> None:
+    _append(site)
+    site.events.sync()
+
+
+def _produce(site: Site) -> None:
+    with site.store.producer(linger_ms=3_600_000) as producer:
+        for index, value in enumerate(_values("sent", 2)):
+            producer.send("events", value, partition=index)
+
+
+def _read(site: Site) -> object:
+    events = site.events
+    found = events.get(3, partition=0), events.offset_for_time(1500, partition=1)
+    return found, list(events.read()), events.describe()
+
+
+def _create_topic(site: Site) -> None:
+    site.store.create_topic("new", partitions=2, exist_ok=True)
+
+
+def _delete_topic(site: Site) -> object:
+    if site.store.topics():
+        site.store.delete_topic("events")
+    else:
+        site.store.set_defaults()  # Any change of the catalog finishes a deletion.
+    return [name for name in posix.listdir(site.path) if name.startswith("events")]
+
+
+def _join(site: Site) -> object:
+    with site.store.consumer("events", group="readers", stop="latest") as consumer:
+        return sorted((record.partition, record.offset) for record in consumer)
+
+
+def _keep_consumer(site: Site) -> None:
+    site.client = _consume(site.store, 2)
+
+
+def _leave_unsynced(site: Site) -> None:
+    site.events.configure(fsync=False)
+    _transact(site.store, 2)
+    _append(site)
+
+
+def _checked(report: pylog.Report) -> object:
+    """A rescue goes on past a file that it cannot open. Its report then stands for the error."""
+    if any("cannot be read" in finding.reason for finding in report.damage):
+        raise pylog.StorageError(errno.EIO, "reported")
+    return report.damage, report.records
+
+
+def _salvage(site: Site) -> object:
+    report = pylog.salvage(site.path, site.copy)
+    if not report.ok:
+        shutil.rmtree(site.copy, ignore_errors=True)
+    return _checked(report)
+
+
+def _configured(**config: Any) -> Callable[[Site], object]:
+    return lambda site: site.events.configure(**config)
+
+
+def _quietly(act: Callable[[Site], object]) -> Callable[[Site], None]:
+    """For what gives an answer that a failure may rightly change."""
+
+    def run(site: Site) -> None:
+        act(site)
+
+    return run
+
+
+_STEPS, _APPENDS = Effect.STEPS, Effect.APPENDS
+
+OPERATIONS = {
+    "create store": Operation(_create_topic, "nothing", prepare=_nothing),
+    "open": Operation(lambda site: site.store.topics(), prepare=_nothing),
+    "recover": Operation(_read, "crashed"),
+    "read without recovery": Operation(
+        _read, "crashed", prepare=_nothing, options={"readonly": True}
+    ),
+    "read by mapping": Operation(_read),
+    "read by copying": Operation(_read, options={"mmap": False}),
+    "append": Operation(_append, effect=_APPENDS),
+    "append and sync": Operation(
+        _append_and_sync, effect=_APPENDS, prepare=_configured(fsync=False, compression="lz4")
+    ),
+    "append_many": Operation(_append_many, effect=_APPENDS),
+    "roll": Operation(_roll, effect=_APPENDS),
+    "produce": Operation(_produce, effect=_APPENDS),
+    "create topic": Operation(_create_topic),
+    "grow": Operation(lambda site: site.events.grow(3)),
+    "configure": Operation(_configured(compression="zstd")),
+    "set defaults": Operation(lambda site: site.store.set_defaults(compression="gzip")),
+    "delete topic": Operation(_delete_topic),
+    "trim": Operation(_quietly(lambda site: site.events.trim({0: 3, 1: 1})), effect=_STEPS),
+    "expire": Operation(
+        _quietly(lambda site: site.events.maintain()),
+        effect=_STEPS,
+        prepare=_configured(retention_ms=1, retention_clock="record"),
+    ),
+    "compact": Operation(_quietly(lambda site: site.table.maintain()), "table", _STEPS),
+    "join": Operation(_join, effect=_STEPS),
+    "commit": Operation(lambda site: site.client.commit(), "used", prepare=_keep_consumer),
+    "seek": Operation(lambda site: site.store.group("readers").seek("latest"), "used"),
+    "delete group": Operation(lambda site: site.store.group("readers").delete(), "used"),
+    "transact": Operation(
+        lambda site: _transact(site.store, 2, site.client), "used", prepare=_keep_consumer
+    ),
+    "backup": Operation(lambda site: site.store.backup(site.copy)),
+    "verify": Operation(lambda site: _checked(pylog.verify(site.path)), prepare=_nothing),
+    "salvage": Operation(_salvage, prepare=_nothing),
+    "close": Operation(Site.close, "used", prepare=_leave_unsynced),
+}

@@ -1,0 +1,150 @@
+"""Run an operation under one fault, and hold the outcome against a run without any."""
+
+from __future__ import annotations
+
+import gc
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from unittest import mock
+
+import pylog
+from pylog._maintenance.keeper import Keeper
+from tools.faults import leaks
+from tools.faults.failures import SHORT, Fault, Injector, faults_of
+from tools.faults.lost_writes import LostWrites
+from tools.faults.operations import OPERATIONS, Effect, Facts, Site, build_stores, facts_of
+from tools.soak.stage import Failure
+
+
+@contextmanager
+def workbench(scratch: Path) -> Iterator[Injector]:
+    """Builds the stores to start from. Background threads stay off, so that calls repeat."""
+    injector = Injector()
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(Keeper, "keep_running", lambda self: None))
+        stack.enter_context(mock.patch.object(logging.getLogger("pylog"), "disabled", True))
+        stack.enter_context(injector.installed())
+        build_stores(scratch / "starts")
+        gc.freeze()  # Trials collect often, and need look only at what they have made.
+        stack.callback(gc.unfreeze)
+        yield injector
+
+
+def _require(holds: object, promise: str, *evidence: object) -> None:
+    if not holds:
+        raise Failure(" ".join([promise, *(f"{each!r:.600}" for each in evidence)]))
+
+
+def _facts_at(path: Path) -> Facts:
+    with pylog.open(path, timeout=5) as store:
+        return facts_of(store)
+
+
+def _without_offsets(facts: Facts) -> Facts:
+    return frozenset(fact[:-1] if fact[0] == "record" else fact for fact in facts)
+
+
+class Trials:
+    """Of one operation. `faults` lists every one that it can meet."""
+
+    def __init__(self, name: str, injector: Injector, scratch: Path) -> None:
+        self.name, self._operation = name, OPERATIONS[name]
+        self._injector, self._scratch = injector, scratch
+        with self._site() as site:
+            self._before = facts_of(site.store)
+        with self._site() as site:
+            with injector.armed(None):
+                self._answer = self._operation.act(site)
+            self.faults = list(faults_of(injector.calls))
+            self._after = facts_of(site.store)
+            self._makes_copy = site.copy.exists()
+        self.records = sum(fact[0] == "record" for fact in self._before & self._after)
+        """How many each trial must find again."""
+
+    @contextmanager
+    def _site(self) -> Iterator[Site]:
+        root = self._scratch / "site"
+        shutil.rmtree(root, ignore_errors=True)
+        start = self._scratch / "starts" / self._operation.start
+        shutil.copytree(start, root, copy_function=shutil.copyfile)
+        with closing(Site(root, self._operation.options)) as site:
+            self._operation.prepare(site)
+            yield site
+
+    def run(self, fault: Fault) -> bool:
+        """Whether the caller got an error. Raises Failure for a broken promise."""
+        while gc.collect():  # Or freeing what came before could make up for a leak.
+            pass
+        heap_bytes = leaks.c_heap_bytes()
+        try:
+            raised = self._attempt(fault)
+            held = leaks.leaks(self._scratch / "site", heap_bytes)
+            _require(not held, "it leaks", held)
+        except Exception as error:
+            raise Failure(f"{self.name}, with {fault}: {error!r}") from error
+        return raised
+
+    def _attempt(self, fault: Fault) -> bool:
+        with ExitStack() as stack:
+            lost = stack.enter_context(closing(LostWrites()))
+            watched = lost if fault.name.startswith("sync") else None
+            stack.enter_context(mock.patch.object(self._injector, "lost_writes", watched))
+            with self._site() as site:
+                # The error is kept meanwhile, with all that its traceback refers to.
+                error = self._act(site, fault)
+                _require(not leaks.named_locks(site.root), "a lock is still held")
+                facts = self._after if error is None else self._act_again(site, fault)
+                if watched:
+                    self._check_disk(site, lost, facts)
+                _require(facts_of(site.store) == facts, "it succeeded, but not as it should")
+        _require(_facts_at(site.path) == facts, "reopening changes what it holds")
+        if self._makes_copy:
+            _require(_facts_at(site.copy) == facts, "the copy differs")
+        left = [file.name for file in site.root.rglob("*.cleaned")]
+        _require(not left, "temporary files are left", left)
+        return error is not None
+
+    def _act(self, site: Site, fault: Fault) -> Exception | None:
+        try:
+            with self._injector.armed(fault):
+                answer = self._operation.act(site)
+        except (pylog.StorageError, MemoryError) as error:
+            _require(fault.code != SHORT, "a short call was not carried on", error)
+            is_memory = isinstance(error, MemoryError)
+            code = fault.code if is_memory else getattr(error, "errno", None)
+            _require(code == fault.code, "the error hides its cause", error)
+            _require(not is_memory or fault.kind == "ENOMEM", "memory did not run out", error)
+            return error
+        reached = self._injector.calls[fault.number : fault.number + 1]
+        _require(reached == [fault.name], "the calls do not repeat", reached)
+        _require(answer == self._answer, "the answer is wrong", answer)
+        return None
+
+    def _act_again(self, site: Site, fault: Fault) -> Facts:
+        """Check what the failure left, and that the operation works now that it has cleared."""
+        before, after, effect = self._before, self._after, self._operation.effect
+        if site.copy.exists():
+            _require(fault.lasting, "a part of the copy is left", list(site.copy.iterdir()))
+            shutil.rmtree(site.copy)
+        left = facts_of(site.store)
+        _require(before & after <= left, "it lost", before & after - left)
+        _require(left <= before | after, "it made up", left - before - after)
+        _require(effect != Effect.WHOLE or left in (before, after), "it is half done")
+        answer = self._operation.act(site)
+        if effect != Effect.APPENDS:
+            _require(answer == self._answer, "the second answer is wrong", answer)
+            return after
+        facts = facts_of(site.store)
+        _require(left <= facts, "doing it again lost", left - facts)
+        _require(_without_offsets(facts) == _without_offsets(after), "doing it again went wrong")
+        return facts
+
+    def _check_disk(self, site: Site, lost: LostWrites, facts: Facts) -> None:
+        """Success has been reported by now, so nothing may rest on the sync that failed."""
+        _require(not (unsynced := lost.unsynced_directories()), "never synced again:", unsynced)
+        lost.copy(site.copy if self._makes_copy else site.path, disk := site.root / "disk")
+        found = _facts_at(disk)
+        _require(found == facts, "a failed sync became a success, and lost", facts - found)
