@@ -7,7 +7,6 @@ import random
 import pytest
 
 import pylog
-from tests.support.stored import fill, numbered
 from tools.faults import file_calls
 from tools.faults.operations import OPERATIONS
 from tools.faults.trials import Trials, workbench
@@ -63,13 +62,11 @@ def test_collecting_the_traceback_of_a_failed_write_does_not_crash(children, pat
     """CPython's collector crashes on a memoryview whose buffer is still taken."""
 
     def fail_and_collect():
-        directory = pylog.open(path)._storage.directory
-        with directory.open("pylog.store") as read_only:
+        with pylog.open(path) as store, store._storage.directory.open("pylog.store") as read_only:
             try:
                 read_only.write(0, memoryview(bytearray(10)))
             except pylog.StorageError as error:
                 error.cycle = error
         gc.collect()
 
-    fill(path, numbered(1))
     assert children.run(fail_and_collect) == 0
