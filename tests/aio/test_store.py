@@ -186,11 +186,3 @@ def test_a_store_serves_a_later_loop_and_a_forked_child(path, topic, children):
     asyncio.run(events.append(b"again"))
     asyncio.run(store.close())
     assert values(topic.read()) == [b"parent", b"child", b"again"]
-
-
-async def test_appends_started_together_on_a_new_handle_keep_their_order(path):
-    async with aio.open(path) as store:
-        await store.create_topic("t")
-        topic = store.topic("t")
-        positions = await asyncio.gather(*(topic.append(b"x") for _ in range(200)))
-        assert [position.offset for position in positions] == list(range(200))

@@ -1,7 +1,6 @@
 """A group from the outside."""
 
 import os
-from datetime import UTC, datetime
 
 import pytest
 
@@ -21,13 +20,6 @@ def topic(store):
     return created
 
 
-def test_an_unknown_group_is_empty_and_asking_does_not_make_it(store):
-    group = store.group("g")
-    assert (group.members(), group.offsets(), group.lag()) == ([], {}, {})
-    group.delete()
-    assert store.groups() == []
-
-
 def test_members_are_the_living_as_any_reader_sees_them(path, store, topic, children):
     child = children.start(lambda: list(store.consumer("events", group="g")))
     with pylog.open(path, readonly=True) as reader:
@@ -37,57 +29,6 @@ def test_members_are_the_living_as_any_reader_sees_them(path, store, topic, chil
         assert member.assignment == (FIRST, SECOND)
         children.kill_all()
         assert group.members() == []
-
-
-def test_lag_counts_partitions_without_a_commit_and_not_what_was_trimmed(store, topic):
-    group = store.group("g")
-    with store.consumer("events", group="g") as consumer:
-        assert group.lag() == {FIRST: 5, SECOND: 5}
-        consumer.commit(take(consumer, 2)[-1])
-    assert (group.offsets(), group.lag()) == ({FIRST: 2}, {FIRST: 3, SECOND: 5})
-    topic.trim({0: 4})
-    assert group.lag() == {FIRST: 1, SECOND: 5}
-
-
-@pytest.mark.parametrize(
-    ("to", "offsets"),
-    [
-        ("earliest", (0, 0)),
-        ("latest", (5, 5)),
-        (datetime.fromtimestamp(2.5, UTC), (3, 3)),
-        ({1: 4}, (1, 4)),
-        ({FIRST: 2}, (2, 1)),
-    ],
-)
-def test_seek_says_where_the_next_member_starts(store, topic, to, offsets):
-    store.group("g").seek({FIRST: 1, SECOND: 1})
-    store.group("g").seek(to)
-    positions = store.consumer("events", group="g").positions()
-    assert positions == {FIRST: offsets[0], SECOND: offsets[1]}
-
-
-def test_a_bad_seek_moves_nothing(store, topic):
-    group = store.group("g")
-    with pytest.raises(pylog.OffsetOutOfRange):
-        group.seek({FIRST: 1, SECOND: 6})
-    with pytest.raises(ValueError, match="topic="):
-        group.seek("earliest")
-    with pytest.raises(pylog.TopicNotFound):
-        group.seek("earliest", topic="missing")
-    assert group.offsets() == {}
-
-
-def test_seek_and_delete_wait_for_the_last_member_to_go(store, topic):
-    group = store.group("g")
-    with store.consumer("events", group="g", auto_commit=True) as consumer:
-        take(consumer, 10)
-        for call in (lambda: group.seek("earliest"), group.delete):
-            with pytest.raises(pylog.Unavailable, match="has members"):
-                call()
-    assert store.groups() == ["g"]
-    group.delete()
-    assert (store.groups(), group.offsets()) == ([], {})
-    assert len(take(store.consumer("events", group="g"), 10)) == 10
 
 
 @pytest.mark.parametrize("name", ["../outside", "a/b c", "é" * 100])

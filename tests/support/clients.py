@@ -1,11 +1,16 @@
 """What the tests of producers, consumers and groups share."""
 
 import time
+from datetime import UTC, datetime
+
+import pytest
 
 from tests.support.processes import wait_until
 
 NEVER_MS = 3_600_000
 """A linger that no test outlasts."""
+STALL_MS = 500
+"""A `max_poll_interval_ms` that a test can outlast."""
 
 
 def fill(topic, count, value=b"v"):
@@ -44,3 +49,16 @@ def settle(members, partitions):
 
     wait_until(is_even)
     return records
+
+
+def at(milliseconds):
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def by_polling(consumer):
+    while records := consumer.poll(max_records=7):
+        assert len(records) <= 7
+        yield from records
+
+
+both_ways = pytest.mark.parametrize("read", [iter, by_polling])

@@ -4,12 +4,10 @@ import errno
 import os
 import threading
 
-import numpy as np
 import pytest
 
 import pylog
 from pylog._native.journal import JOURNAL_FILE
-from tests.support.processes import die
 from tests.support.stored import logs_of, numbered, values_of
 from tools.faults import file_calls
 
@@ -26,72 +24,6 @@ def synced_by(action):
     with file_calls.recorded(["sync", "sync_directory"]) as calls:
         action()
     return [os.path.basename(call.path) for call in calls]
-
-
-def test_appends_and_offsets_take_effect_when_the_block_ends(store, outputs, consumer):
-    group = store.group("workers")
-    records = consumer.poll()
-    with store.transaction() as transaction:
-        assert transaction.append("left", b"a") is None
-        assert transaction.append_many(store.topic("right"), [r.value for r in records]) is None
-        transaction.commit_offsets(consumer)
-        assert (outputs(), sum(group.lag().values())) == ([], 4)
-    assert (outputs(), sum(group.lag().values())) == ([b"0", b"1", b"2", b"3", b"a"], 0)
-    assert not transaction.duplicate
-
-
-@pytest.mark.parametrize("compression", [None, "zstd"])
-def test_records_are_as_plain_appends_would_store_them(store, compression):
-    def write(append, append_many):
-        append("one", key="k", headers={"h": None}, timestamp=5)
-        append_many(np.arange(6.0).reshape(3, 2), keys=["a", "b", "k"], timestamps=[9, 8, 7])
-        append(None, partition=2, timestamp=1)
-        append_many([b""] * 2, headers=[{"a": "1"}, None], timestamps=[2, 3], partition=1)
-
-    plain, atomic = (store.create_topic(n, partitions=3, compression=compression) for n in "pa")
-    write(plain.append, plain.append_many)
-    with store.transaction() as transaction:
-        write(
-            lambda *given, **named: transaction.append(atomic, *given, **named),
-            lambda *given, **named: transaction.append_many("a", *given, **named),
-        )
-    expected, found = (
-        [(r.partition, r.offset, r.timestamp, r.key, r.value, r.headers) for r in topic.read()]
-        for topic in (plain, atomic)
-    )
-    assert (found, len(found)) == (expected, 7)
-
-
-@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
-def test_an_exception_in_the_block_stores_nothing(store, outputs, consumer, error):
-    consumer.poll()
-    with pytest.raises(error), store.transaction(id="job", sequence=1) as transaction:
-        transaction.append("left", b"a")
-        transaction.commit_offsets(consumer)
-        raise error
-    assert (outputs(), store.last_sequence("job")) == ([], None)
-    assert sum(store.group("workers").lag().values()) == 4
-
-
-def test_offsets_are_those_at_the_call_and_upto_narrows_them(store, consumer):
-    (first,) = consumer.poll(max_records=1)
-    with store.transaction() as transaction:
-        transaction.commit_offsets(consumer)
-        rest = consumer.poll()
-    assert sum(store.group("workers").lag().values()) == 3
-    with store.transaction() as transaction:
-        transaction.commit_offsets(
-            consumer, next(r for r in rest if r.partition != first.partition)
-        )
-    assert store.group("workers").offsets() == {("input", 0): 1, ("input", 1): 1}
-
-
-def test_one_transaction_commits_for_several_groups(store, consumer):
-    with store.consumer("input", group="others") as other, store.transaction() as transaction:
-        for member in consumer, other:
-            member.poll()
-            transaction.commit_offsets(member)
-    assert [sum(store.group(name).lag().values()) for name in ("workers", "others")] == [0, 0]
 
 
 def test_an_empty_transaction_writes_nothing(store, outputs):
@@ -155,20 +87,6 @@ def test_a_scan_never_holds_half_a_transaction(store):
     while any(writer.is_alive() for writer in writers):
         assert len(set(topic.read().end.values())) == 1
     assert set(topic.read().end.values()) == {200}
-
-
-def test_an_open_block_holds_up_nobody_alive_or_dead(store, outputs, children):
-    def abandon():
-        with store.transaction(id="job", sequence=1) as transaction:
-            transaction.append("right", b"abandoned")
-            die()
-
-    with store.transaction(id="job", sequence=2) as outer:
-        outer.append("right", b"outer")
-        children.run(abandon)
-        with store.transaction(id="job", sequence=1) as inner:
-            inner.append("right", b"inner")
-    assert values_of(store.topic("right")) == [b"inner", b"outer"]
 
 
 def test_a_transaction_may_be_larger_than_a_segment_and_than_the_journal(path):

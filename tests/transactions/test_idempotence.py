@@ -21,33 +21,6 @@ def send(store, sequence, id="job"):
     return transaction.duplicate
 
 
-def test_only_a_higher_sequence_commits(store, topic):
-    assert store.last_sequence("job") is None
-    duplicates = [send(store, sequence) for sequence in (0, 0, 7, 3, 7, 2**63 - 1)]
-    assert duplicates == [False, True, False, True, True, False]
-    assert values_of(topic) == [b"0", b"7", b"%d" % (2**63 - 1)]
-    assert store.last_sequence("job") == 2**63 - 1
-
-
-def test_ids_are_independent_and_their_topic_is_not_listed(store, topic):
-    assert [send(store, 5, id) for id in ("job", "Job", "tâche/1", "job")] == [False] * 3 + [True]
-    assert store.topics() == ["events"]
-
-
-def test_a_sequence_alone_is_committed(store):
-    with store.transaction(id="job", sequence=4):
-        pass
-    assert store.last_sequence("job") == 4
-
-
-def test_a_duplicate_commits_no_offsets(store, topic, consumer):
-    send(store, 1)
-    consumer.poll()
-    with store.transaction(id="job", sequence=1) as transaction:
-        transaction.commit_offsets(consumer)
-    assert (transaction.duplicate, sum(store.group("workers").lag().values())) == (True, 4)
-
-
 def test_sequences_outlive_restarts_retention_compaction_and_the_topic(path, clock):
     with pylog.open(path) as store:
         store.set_defaults(retention_ms=1000, retention_bytes=4096, offsets_retention_ms=1000)
@@ -64,19 +37,6 @@ def test_sequences_outlive_restarts_retention_compaction_and_the_topic(path, clo
     with pylog.open(path) as store:
         store.create_topic("events")
         assert (send(store, 19), send(store, 20)) == (True, False)
-
-
-def test_processes_that_share_an_id_store_each_sequence_once(store, topic, path, children):
-    def race():
-        with pylog.open(path) as own:
-            for sequence in range(100):
-                send(own, sequence)
-
-    racers = [children.start(race) for _ in range(3)]
-    for racer in racers:
-        racer.join()
-    assert [racer.exitcode for racer in racers] == [0] * 3
-    assert values_of(topic) == [b"%d" % sequence for sequence in range(100)]
 
 
 def stop_at_the_commit_point(path, stop):

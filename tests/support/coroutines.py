@@ -1,3 +1,5 @@
+"""Lets a test be a coroutine function."""
+
 import asyncio
 import inspect
 
