@@ -98,6 +98,19 @@ def _parallel(items: Any, name: str, count: int) -> Any:
     return column
 
 
+def copy_record(value: Any, key: Any, headers: Any) -> tuple[Any, Any, Any]:
+    """For staging later, whatever becomes of the originals."""
+    return _frozen(value), _frozen(key), _frozen_headers(headers)
+
+
+def copy_column(items: Any, name: str) -> Any:
+    """As copy_record, for an argument of append_many."""
+    if items is None:
+        return None
+    column = _column(items, name)
+    return _column(iter(column), name) if isinstance(column, list | tuple) else column.copy()
+
+
 def stage_many(
     staging: Staging,
     values: Any,

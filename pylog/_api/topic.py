@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from pylog._api import places
 from pylog._api.inputs import Data, Headers
 from pylog._api.places import Moment, Place, Spot, Spots
 from pylog._api.scan import Scan
-from pylog._native import Record, Route
+from pylog._native import Record, Route, Staging
 from pylog._settings import MOST_PARTITIONS, check_callable, check_config, check_number, is_internal
 from pylog._times import Timestamp, to_milliseconds
 from pylog._values import Damage, PartitionInfo, Position, Removed
@@ -161,6 +161,10 @@ class Topic(ABC):
     @abstractmethod
     def _current_route(self) -> Route:
         """What a Staging needs to check and place records."""
+
+    @abstractmethod
+    def _write_each(self, staging: Staging) -> Mapping[int, Sequence[int]]:
+        """Append what was staged on its route. Gives each record's offset, by partition."""
 
     @abstractmethod
     def _scan(

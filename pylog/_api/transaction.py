@@ -92,6 +92,10 @@ class Transaction(ABC):
         staging = self._stagings.get(topic)
         return topic, self._routes.route(topic) if staging is None else staging.route
 
+    def _try_to_route(self, topic: str) -> bool:
+        """Whether appends to this topic are sure not to wait for the network."""
+        return True
+
     def _grow(self, size_bytes: int) -> None:
         """Catching the error does not let the rest commit without what did not fit."""
         self._size_bytes += size_bytes

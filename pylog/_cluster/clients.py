@@ -64,6 +64,8 @@ class Clients:
 
     def __init__(self, access: Access) -> None:
         self._access = access
+        self.given = access.settings
+        """`kafka_config`."""
         self.reports = Reports(access.scrub)
         self._all: dict[int, Any] = {}
         self._knowledge: dict[int, set[Hashable]] = {}

@@ -55,9 +55,9 @@ class Lifecycle:
                     break
         return is_new
 
-    def table(self, name: str) -> Layout:
-        """A compacted topic of pylog's own, with one partition. Creates it if need be."""
-        self.create(name, 1, _TABLE)
+    def table(self, name: str, partitions: int = 1) -> Layout:
+        """A compacted topic of pylog's own. Creates it if need be."""
+        self.create(name, partitions, _TABLE)
         return self._catalog.layout(name)
 
     def _request_topic(

@@ -145,6 +145,17 @@ def bounds(
     }
 
 
+def ends(
+    connection: Connection,
+    topic: Layout,
+    indexes: Iterable[int],
+    deadline: Deadline,
+    isolation: IsolationLevel = IsolationLevel.READ_COMMITTED,
+) -> dict[int, int]:
+    found = _list_offsets(connection, topic, indexes, OffsetSpec.latest(), deadline, isolation)
+    return {index: each.offset for index, each in found.items()}
+
+
 def skip_to_time(
     connection: Connection,
     topic: Layout,
@@ -173,6 +184,7 @@ def _list_offsets(
     indexes: Iterable[int],
     spec: OffsetSpec,
     deadline: Deadline,
+    isolation: IsolationLevel = IsolationLevel.READ_COMMITTED,
 ) -> dict[int, Any]:
     wanted = {TopicPartition(topic.name, index): spec for index in indexes}
     if not wanted:
@@ -182,7 +194,7 @@ def _list_offsets(
         try:
             found = connection.ask(
                 lambda admin, seconds: admin.list_offsets(
-                    wanted, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=seconds
+                    wanted, isolation_level=isolation, request_timeout=seconds
                 ),
                 doing,
                 Deadline(deadline.left(patience)),

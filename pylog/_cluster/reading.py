@@ -19,7 +19,7 @@ from pylog._values import Damage
 _RECORDS_PER_RUN = 2000
 _QUIET_BEFORE_CHECK = 1.0
 
-_SETTINGS = {
+SETTINGS = {
     # The client insists on a group. A reader never joins it, and commits nothing.
     "group.id": "pylog-reader",
     "enable.auto.commit": False,
@@ -30,7 +30,7 @@ _SETTINGS = {
     # A fetch that waits at the end of one partition holds up the first of the next.
     "fetch.wait.max.ms": 5,
 }
-_DEFAULTS = {"fetch.error.backoff.ms": 50}
+DEFAULTS = {"fetch.error.backoff.ms": 50}
 
 
 def to_records(topic: str, index: int, messages: Iterable[Message]) -> list[Record]:
@@ -41,13 +41,21 @@ def to_records(topic: str, index: int, messages: Iterable[Message]) -> list[Reco
     ]
 
 
+def failure(
+    connection: Connection, error: KafkaError, name: str, index: int, offset: int
+) -> Exception:
+    if error.code() in (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION):
+        return CorruptLog(Damage(f"{name}-{index}", 0, name, index, None, error.str()))
+    return connection.translate(error, f"read {name}-{index} from offset {offset}")
+
+
 def read(
     connection: Connection, topic: Layout, index: int, offsets: range
 ) -> Generator[list[Record], None, None]:
     """In runs, none empty. Markers, aborted records and compaction leave gaps, at the end too."""
     if not offsets:
         return
-    with connection.borrow(Consumer, _SETTINGS, _DEFAULTS) as client:
+    with connection.borrow(Consumer, SETTINGS, DEFAULTS) as client:
         reader = _Reader(connection, client, topic, index, offsets)
         # A caller that has seen enough leaves the client fit for the next.
         with suppress(GeneratorExit):
@@ -119,11 +127,9 @@ class _Reader:
         if error.code() == KafkaError._PARTITION_EOF:
             if (event.topic(), event.partition()) == (name, index):
                 self._next = max(self._next, min(event.offset() or 0, self._stop))
-        elif error.code() in (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION):
-            raise CorruptLog(Damage(f"{name}-{index}", 0, name, index, None, error.str()))
         elif errors.kind_of(error) not in (TopicNotFound, Unavailable):
             metadata.look_again(self._connection, self._topic, self._connection.deadline())
-            raise self._connection.translate(error, f"{self._doing} from offset {self._next}")
+            raise failure(self._connection, error, name, index, self._next)
 
     def let_go(self) -> None:
         with suppress(Closed), self._connection.in_use():

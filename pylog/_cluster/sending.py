@@ -31,7 +31,7 @@ Report = Callable[[KafkaError | None, Message], object]
 Outcomes = dict[KafkaError | None, Message]
 """A record for each error that has been reported, and under None the latest that was stored."""
 
-_IN_DOUBT = "records that were on their way may have been stored"
+IN_DOUBT = "records that were on their way may have been stored"
 _BATCH_BYTES = 1_000_000
 _LARGEST_REQUEST_BYTES = 1_000_000_000
 _RECORDS_BETWEEN_POLLS = 10_000
@@ -211,7 +211,7 @@ class Shipment:
             fewest = min(left, fewest)
             if self._deadline.has_passed:
                 error = self._connection.timed_out(self._doing, self._stall)
-                raise Unavailable(f"{error}; {_IN_DOUBT}")
+                raise Unavailable(f"{error}; {IN_DOUBT}")
             if quiet.has_passed:
                 self._look_into_stall()
                 quiet.renew()
@@ -228,7 +228,7 @@ class Shipment:
         translated = self._connection.translate(error, self._doing)
         # A fatal error is the end of this client only.
         if kind is Unavailable or (kind is Error and error.fatal()):
-            return Unavailable(f"{translated}; {_IN_DOUBT}")
+            return Unavailable(f"{translated}; {IN_DOUBT}")
         return translated
 
     def _recall(self) -> bool:

@@ -12,14 +12,21 @@ from pylog._api.consumer import Consumer
 from pylog._api.group import Group
 from pylog._api.producer import ProducerOptions
 from pylog._api.store import Store
-from pylog._api.subscription import Options
+from pylog._api.subscription import Options, list_topics
 from pylog._api.topic import Topic
 from pylog._api.transaction import Transaction
 from pylog._cluster.access import Access
+from pylog._cluster.assignment import ClusterAssignment
 from pylog._cluster.connection import Connection
 from pylog._cluster.context import Context
+from pylog._cluster.fetcher import ClusterFetcher
+from pylog._cluster.group import ClusterGroup, list_groups
 from pylog._cluster.producer import ClusterProducer
+from pylog._cluster.subscription import ClusterSubscription
+from pylog._cluster.tables import Tables
 from pylog._cluster.topic import ClusterTopic
+from pylog._cluster.transaction import ClusterTransaction, last_sequence
+from pylog._cluster.writers import Writers
 from pylog._errors import Unsupported
 from pylog._settings import check_topic_name
 from pylog._values import Broker
@@ -42,6 +49,8 @@ class ClusterStore(Store):
     ) -> None:
         self._connection = Connection(Access(url, kafka_config), readonly=readonly, timeout=timeout)
         self._context = Context(self._connection)
+        self._tables = Tables(self._context)
+        self._writers = Writers(self._connection)
         # Also runs when the store is collected, and at exit.
         self._finalizer = weakref.finalize(self, _shut_down, self._context)
         try:
@@ -74,19 +83,29 @@ class ClusterStore(Store):
         return ClusterProducer(self._context, self, options)
 
     def _consumer(self, topics: str | Topic | Iterable[str | Topic], options: Options) -> Consumer:
-        raise Unsupported("a cluster has no consumers")
+        names = map(self._context.name_of, list_topics(topics))
+        subscription = ClusterSubscription(map(self.topic, names), options)
+        assignment = ClusterAssignment(self._connection, subscription, options)
+        fetcher = ClusterFetcher(self._connection, subscription, assignment.nudges)
+        consumer = Consumer(self, subscription, assignment, fetcher, options)
+        self._connection.dependents.add(consumer)
+        return consumer
 
     def _transaction(self, id: str | None, sequence: int | None) -> Transaction:
-        raise Unsupported("a cluster has no transactions")
+        return ClusterTransaction(self._context, self, self._tables, self._writers, id, sequence)
 
     def _last_sequence(self, id: str) -> int | None:
-        raise Unsupported("a cluster has no transactions")
+        return last_sequence(self._tables, id, self._connection.deadline())
+
+    def _read_table(self, topic: str) -> dict[bytes, bytes]:
+        return dict(self._tables.read(topic, 0, self._connection.deadline()))
 
     def groups(self) -> list[str]:
-        raise Unsupported("a cluster has no groups")
+        return list_groups(self._connection)
 
     def _group(self, name: str) -> Group:
-        raise Unsupported("a cluster has no groups")
+        self._connection.check_open()
+        return ClusterGroup(self._context, name, self)
 
     def brokers(self) -> list[Broker]:
         found = self._connection.ask(

@@ -16,6 +16,16 @@ SEQUENCES_TOPIC = "__pylog_sequences"
 _VALUE = struct.Struct(">hq")
 
 
+def encode_sequence(sequence: int) -> bytes:
+    return _VALUE.pack(0, sequence)
+
+
+def decode_sequence(transaction_id: str, value: bytes | None) -> int | None:
+    if value is not None and len(value) < _VALUE.size:
+        raise damaged(f"{SEQUENCES_TOPIC}-0", f"malformed sequence for {transaction_id!r}")
+    return None if value is None else int(_VALUE.unpack_from(value)[1])
+
+
 class Sequences:
     def __init__(self, storage: Storage) -> None:
         self._directory = storage.directory
@@ -33,12 +43,9 @@ class Sequences:
         return self._directory.lock_and(f"the transaction id {transaction_id}", settled_last)
 
     def last(self, transaction_id: str) -> int | None:
-        value = self._table.read().get(transaction_id.encode())
-        if value is not None and len(value) < _VALUE.size:
-            raise damaged(f"{SEQUENCES_TOPIC}-0", f"malformed sequence for {transaction_id!r}")
-        return None if value is None else int(_VALUE.unpack_from(value)[1])
+        return decode_sequence(transaction_id, self._table.read().get(transaction_id.encode()))
 
     def stage(self, transaction_id: str, sequence: int) -> Staging:
         staging = self._table.new_staging()
-        staging.add(_VALUE.pack(0, sequence), transaction_id, None, None, 0)
+        staging.add(encode_sequence(sequence), transaction_id, None, None, 0)
         return staging

@@ -78,6 +78,10 @@ class LocalTopic(NativeTopic, Topic):
         _native.write((staging,), False, True)
         return staging.stored()
 
+    def _write_each(self, staging: Staging) -> dict[int, range]:
+        _native.write((staging,), False, True)
+        return staging.stored()
+
     def _scan(
         self,
         indexes: Sequence[int],

@@ -12,8 +12,18 @@ from pylog._api.places import Place
 from pylog._native import Route
 from pylog._times import Timestamp
 from pylog.aio._appender import Appender
-from pylog.aio._base import Proxy, Workers
+from pylog.aio._base import Proxy, R, Workers
 from pylog.aio._scan import Scan
+
+
+class _Seen:
+    """What the plain properties give on a cluster, which must not be asked on the loop."""
+
+    partitions: int
+    config: dict[str, Any]
+
+    def look_at(self, topic: pylog.Topic) -> None:
+        self.partitions, self.config = topic.partitions, topic.config
 
 
 class Topic(Proxy[pylog.Topic]):
@@ -26,7 +36,14 @@ class Topic(Proxy[pylog.Topic]):
         make: Callable[[], Awaitable[pylog.Topic]],
         appender: Callable[[str], Appender],
     ) -> None:
-        super().__init__(workers, make)
+
+        async def make_and_look() -> pylog.Topic:
+            if (topic := await make())._is_replicated:
+                await workers.run(seen.look_at, topic)
+            return topic
+
+        super().__init__(workers, make_and_look)
+        self._seen = seen = _Seen()
         self._name = name
         self._find_appender = appender
         self._appender: Appender | None = None
@@ -43,11 +60,13 @@ class Topic(Proxy[pylog.Topic]):
 
     @property
     def partitions(self) -> int:
-        return self._opened().partitions
+        topic = self._opened()
+        return self._seen.partitions if topic._is_replicated else topic.partitions
 
     @property
     def config(self) -> dict[str, Any]:
-        return self._opened().config
+        topic = self._opened()
+        return dict(self._seen.config) if topic._is_replicated else topic.config
 
     async def append(
         self,
@@ -67,13 +86,16 @@ class Topic(Proxy[pylog.Topic]):
         # Asking which loop is running costs a system call.
         if (appender := self._appender) is None or not appender.loop.is_running():
             self._appender = appender = self._find_appender(self._name)
-        return await appender.append(route, (value, key, headers, timestamp, partition))
+        return await appender.append(
+            route, self._write, (value, key, headers, timestamp, partition)
+        )
 
     async def _next_route(self) -> Route:
         """Appends that wait for one share the wait, and so keep their order."""
         if self._routing is None or self._routing.done():
             self._routing = asyncio.ensure_future(self._call(lambda topic: topic._current_route()))
         self._route = await asyncio.shield(self._routing)
+        self._write = self._opened()._write_each
         return self._route
 
     async def append_many(
@@ -119,14 +141,23 @@ class Topic(Proxy[pylog.Topic]):
     ) -> int | None:
         return await self._call(lambda topic: topic.offset_for_time(timestamp, partition=partition))
 
+    async def _call_and_look(self, method: Callable[[pylog.Topic], R]) -> R:
+        def call(topic: pylog.Topic) -> R:
+            result = method(topic)
+            if topic._is_replicated:
+                self._seen.look_at(topic)
+            return result
+
+        return await self._call(call)
+
     async def describe(self) -> dict[int, pylog.PartitionInfo]:
-        return await self._call(lambda topic: topic.describe())
+        return await self._call_and_look(lambda topic: topic.describe())
 
     async def configure(self, **config: Any) -> None:
-        await self._call(lambda topic: topic.configure(**config))
+        await self._call_and_look(lambda topic: topic.configure(**config))
 
     async def grow(self, partitions: int) -> None:
-        await self._call(lambda topic: topic.grow(partitions))
+        await self._call_and_look(lambda topic: topic.grow(partitions))
 
     async def sync(self) -> None:
         await self._call(lambda topic: topic.sync())

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import pylog
 from pylog._api.assignment import Upto
-from pylog._api.inputs import Data, Headers
+from pylog._api.inputs import Data, Headers, copy_column, copy_record
 from pylog._errors import Closed
 from pylog._times import Timestamp
-from pylog.aio._base import Proxy
+from pylog.aio._base import Proxy, Workers
 from pylog.aio._consumer import Consumer
 from pylog.aio._topic import Topic, name_of
 
@@ -23,6 +24,26 @@ class Transaction(Proxy[pylog.Transaction]):
     Cancelled inside the block, it stores nothing. Cancelled while leaving, it first waits for the
     commit to succeed or fail as a whole: the group's offsets or `last_sequence` then tell which.
     """
+
+    def __init__(self, workers: Workers, make: Callable[[], Awaitable[pylog.Transaction]]) -> None:
+        super().__init__(workers, make)
+        self._postponed: list[Callable[[], None]] = []
+        """Appends from the first on that had to ask a cluster about its topic."""
+
+    def _must_postpone(self, topic: str) -> bool:
+        transaction = self._opened()
+        transaction._check_open()
+        return bool(self._postponed) or not transaction._try_to_route(topic)
+
+    def _commit(self, transaction: pylog.Transaction) -> None:
+        postponed, self._postponed = self._postponed, []
+        try:
+            for append in postponed:
+                append()
+        except BaseException as error:
+            transaction.__exit__(type(error))
+            raise
+        transaction.__exit__(None)
 
     def _opened(self) -> pylog.Transaction:
         if self._made is None:
@@ -41,7 +62,7 @@ class Transaction(Proxy[pylog.Transaction]):
         if exception[0] is not None:
             self._opened().__exit__(*exception)
             return
-        commit = self._workers.run(self._opened().__exit__, *exception)
+        commit = self._workers.run(self._commit, self._opened())
         try:
             await asyncio.shield(commit)
         except asyncio.CancelledError as cancellation:
@@ -61,14 +82,20 @@ class Transaction(Proxy[pylog.Transaction]):
         timestamp: Timestamp | None = None,
         partition: int | None = None,
     ) -> None:
-        self._opened().append(
-            name_of(topic),
-            value,
-            key=key,
-            headers=headers,
-            timestamp=timestamp,
-            partition=partition,
-        )
+        name = name_of(topic)
+        if self._must_postpone(name):
+            value, key, headers = copy_record(value, key, headers)
+            fields: dict[str, Any] = {
+                "key": key,
+                "headers": headers,
+                "timestamp": timestamp,
+                "partition": partition,
+            }
+            self._postponed.append(partial(self._opened().append, name, value, **fields))
+        else:
+            self._opened().append(
+                name, value, key=key, headers=headers, timestamp=timestamp, partition=partition
+            )
 
     def append_many(
         self,
@@ -80,14 +107,20 @@ class Transaction(Proxy[pylog.Transaction]):
         timestamps: Iterable[Timestamp | None] | None = None,
         partition: int | None = None,
     ) -> None:
-        self._opened().append_many(
-            name_of(topic),
-            values,
-            keys=keys,
-            headers=headers,
-            timestamps=timestamps,
-            partition=partition,
-        )
+        name = name_of(topic)
+        columns: dict[str, Any] = {
+            "values": values,
+            "keys": keys,
+            "headers": headers,
+            "timestamps": timestamps,
+        }
+        if self._must_postpone(name):
+            copies = {kind: copy_column(items, kind) for kind, items in columns.items()}
+            self._postponed.append(
+                partial(self._opened().append_many, name, **copies, partition=partition)
+            )
+        else:
+            self._opened().append_many(name, **columns, partition=partition)
 
     def commit_offsets(self, consumer: Consumer, upto: Upto = None) -> None:
         if not isinstance(consumer, Consumer):

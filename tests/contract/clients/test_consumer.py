@@ -47,7 +47,7 @@ def test_iteration_and_polling_can_be_mixed(store, topic):
 def test_start_and_stop_are_half_open_and_fixed_at_creation(
     store, topic, read, start, stop, offsets
 ):
-    topic.append_many([b"v"] * 5, timestamps=range(0, 5000, 1000))
+    topic.append_many([b"v"] * 5, timestamps=[1, 1000, 2000, 3000, 4000])
     consumer = store.consumer(topic.name, start=start, stop=stop)
     topic.append(b"later")
     assert [record.offset for record in read(consumer)] == list(offsets)
@@ -86,7 +86,7 @@ def test_auto_offset_reset_none_raises_until_a_seek(store, topic):
 
 @pytest.mark.parametrize(("to", "offset"), [("earliest", 0), (3, 3), (at(2000), 2), ("latest", 5)])
 def test_seek_discards_what_was_fetched_ahead(store, topic, to, offset):
-    topic.append_many([b"v"] * 5, timestamps=range(0, 5000, 1000))
+    topic.append_many([b"v"] * 5, timestamps=[1, 1000, 2000, 3000, 4000])
     consumer = store.consumer(topic.name)
     next(consumer)
     consumer.seek(to)

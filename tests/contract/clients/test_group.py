@@ -14,7 +14,7 @@ from tests.support.clients import take
 def topic(create):
     created = create("events", partitions=2)
     for partition in range(2):
-        created.append_many([b"v"] * 5, timestamps=range(0, 5000, 1000), partition=partition)
+        created.append_many([b"v"] * 5, timestamps=[1, 1000, 2000, 3000, 4000], partition=partition)
     return created
 
 

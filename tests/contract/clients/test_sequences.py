@@ -40,7 +40,7 @@ def test_a_duplicate_commits_no_offsets(store, unique, group, consumer, send):
     consumer.poll()
     with store.transaction(id=unique("job"), sequence=1) as transaction:
         transaction.commit_offsets(consumer)
-    assert (transaction.duplicate, sum(group.lag().values())) == (True, 5)
+    assert (transaction.duplicate, group.offsets()) == (True, {})
 
 
 def test_processes_that_share_an_id_store_each_sequence_once(location, topic, children, send):

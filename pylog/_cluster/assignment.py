@@ -1,0 +1,169 @@
+"""A consumer's partitions on a cluster: following its group, and committing to the coordinator."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Iterable
+from contextlib import suppress
+
+import confluent_kafka as kafka
+from confluent_kafka import ConsumerGroupState, KafkaException
+
+from pylog._api.assignment import Assignment, Claim
+from pylog._api.subscription import Options
+from pylog._cluster import errors, offsets
+from pylog._cluster.connection import Connection
+from pylog._cluster.follower import ClusterFollower
+from pylog._cluster.membership import ClusterMembership
+from pylog._cluster.subscription import ClusterSubscription
+from pylog._cluster.waiting import Deadline
+from pylog._errors import Fenced, Unavailable
+from pylog._native.directory import Guard
+from pylog._storage.commits import Bookmark
+from pylog._values import TopicPartition
+
+# A commit's metadata: how many partitions its topic had when the group began on it.
+_FIRST_COUNT = re.compile(r"pylog partitions=([0-9]{1,9})")
+
+
+class ClusterAssignment(Assignment[ClusterFollower]):
+    membership: ClusterMembership | None
+    _subscription: ClusterSubscription
+
+    def __init__(
+        self, connection: Connection, subscription: ClusterSubscription, options: Options
+    ) -> None:
+        super().__init__(subscription, options)
+        self._connection = connection
+        self._stored: dict[TopicPartition, Bookmark] = {}
+        self._confirmed_share: object = None
+        if options.group is not None:
+            connection.check_writable()
+            self.membership = ClusterMembership(
+                connection, subscription.names, options, self.nudges
+            )
+            self.membership.first_counts = subscription.counts()
+            weakref.finalize(self, self.membership.resign).atexit = False
+            self.membership.join()
+
+    def await_group(self) -> None:
+        """Going on without a share is no error: a busy member may be holding up the rebalance."""
+        if (membership := self.membership) is None:
+            return
+        for _ in self._connection.attempts(self._connection.deadline()):
+            membership.raise_failure()
+            membership.beat()
+            if membership.has_share or membership.surplus or membership.is_leaving:
+                return
+            if not membership.is_member():
+                membership.join()
+        self._subscription.look_again()
+
+    def prepare_to_seek(self) -> None:
+        for place, held in self._subscription.survey(self.followers).items():
+            self.followers[place].held = held
+
+    def _follow_group(self) -> list[Guard]:
+        membership = self.membership
+        assert membership is not None
+        membership.raise_failure()
+        if not membership.is_member():
+            self.drop(self.followers)
+            if self._closed:
+                return []
+            membership.join()
+        if surplus := membership.surplus:
+            try:
+                self.drop(surplus & self.followers.keys())
+            finally:
+                membership.release(surplus)
+        if (due := set(membership.owns - self.followers.keys())) and not self._closed:
+            with suppress(Fenced):
+                self._gain(self._look_up(membership, due))
+        self.is_settled = self._options.stop is not None and self._has_all_it_is_due(membership)
+        return [membership.token()]
+
+    def _look_up(
+        self, membership: ClusterMembership, due: set[TopicPartition]
+    ) -> set[TopicPartition]:
+        """Gives those that can be taken up now, since no transaction's commit is pending."""
+        if not due <= self._subscription.everything():
+            self._subscription.look_again()
+            due &= self._subscription.everything()
+        everything, deadline = self._subscription.everything(), self._connection.deadline()
+        found = offsets.commits(
+            self._connection, membership.group, everything, deadline, stable=True
+        )
+        for name in self._subscription.names:
+            commits = [each for (topic, _), each in found.stored.items() if topic == name]
+            if commits:
+                membership.first_counts[name] = _first_count(commits)
+        self._stored = {place: Bookmark(each.offset) for place, each in found.stored.items()}
+        return due - found.pending
+
+    def _load(self, gained: set[TopicPartition]) -> dict[TopicPartition, Bookmark]:
+        self._subscription.survey(gained)
+        return self._stored
+
+    def _has_all_it_is_due(self, membership: ClusterMembership) -> bool:
+        """A newcomer is first given nothing, while the others let go of its share."""
+        owns = membership.owns
+        if not (membership.has_share and membership.is_member() and self.followers.keys() == owns):
+            return False
+        everything = self._subscription.everything()
+        if owns is not self._confirmed_share and not everything <= owns:
+            group = offsets.describe(self._connection, membership.group)
+            if group is None or group.state != ConsumerGroupState.STABLE:
+                return False
+            shares = [offsets.share_of(member) for member in group.members]
+            if owns not in shares or not everything <= set().union(*shares):
+                return False
+        self._confirmed_share = owns
+        return True
+
+    def offsets_for(self, claim: Claim) -> list[kafka.TopicPartition]:
+        assert self.membership is not None
+        claimed = []
+        for follower, bookmark in claim.bookmarks.items():
+            assert isinstance(follower, ClusterFollower)
+            follower.confirm(bookmark.offset)
+            note = f"pylog partitions={self.membership.first_counts[follower.place[0]]}"
+            claimed.append(kafka.TopicPartition(*follower.place, bookmark.offset, note))
+        return claimed
+
+    def credentials(self, claim: Claim, deadline: Deadline) -> object:
+        assert self.membership is not None
+        return self.membership.credentials(claim.guards, deadline)
+
+    def _write(self, claim: Claim) -> None:
+        """A refusal may mean only that a rebalance has just passed. If not, a retry says so."""
+        if not claim.bookmarks or self.membership is None:
+            return
+        doing, deadline = f"commit for group {self._options.group!r}", self._connection.deadline()
+        claimed = self.offsets_for(claim)
+        for _ in self._connection.attempts(deadline):
+            try:
+                self.membership.commit(claimed, claim.guards, deadline)
+            except KafkaException as failure:
+                error = failure.args[0]
+            else:
+                self._note_bookmarks(claim)
+                return
+            if errors.kind_of(error) not in (Fenced, Unavailable):
+                self._subscription.look_again()
+                raise self._connection.translate(error, doing)
+        raise self._connection.timed_out(doing, error.str())
+
+    def doubt(self) -> None:
+        """A commit may or may not stand, so only the coordinator can say where to go on from."""
+        assert self.membership is not None
+        self.fence()
+        self.membership.change_token()
+
+
+def _first_count(commits: Iterable[kafka.TopicPartition]) -> int:
+    """If another client made them, the group is taken to have met the partitions they name."""
+    notes = [(each.partition, _FIRST_COUNT.fullmatch(each.metadata or "")) for each in commits]
+    counts = [int(note[1]) for _, note in notes if note]
+    return min(counts) if counts else 1 + max(index for index, _ in notes)

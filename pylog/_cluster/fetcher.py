@@ -1,0 +1,208 @@
+"""Fetch for a consumer's partitions, with a client that belongs to no group.
+
+The client would carry on in a topic that was deleted and made again. So nothing that it gives is
+handed over until the topics have been looked up once more, which happens beside the decoding.
+"""
+
+from __future__ import annotations
+
+from concurrent import futures
+from contextlib import suppress
+from itertools import groupby
+
+import confluent_kafka as kafka
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from pylog import _forks
+from pylog._api.fetcher import Fetched, Fetcher
+from pylog._api.follower import UNPLACED
+from pylog._cluster import reading
+from pylog._cluster.connection import Connection
+from pylog._cluster.follower import ClusterFollower
+from pylog._cluster.subscription import ClusterSubscription
+from pylog._cluster.waiting import Deadline, in_thread
+from pylog._errors import Error
+from pylog._native import guards_hold
+from pylog._native.directory import Words
+from pylog._values import TopicPartition
+
+_MESSAGES_PER_REFILL = 20_000
+_QUIET_BEFORE_CHECK = 1.0
+_SLICE = 0.025
+
+_SETTINGS = {key: value for key, value in reading.SETTINGS.items() if key != "fetch.wait.max.ms"}
+_DEFAULTS = {
+    **reading.DEFAULTS,
+    # A waiting fetch holds up a seek, and the news that a partition ends in a marker.
+    "fetch.wait.max.ms": 100,
+    "topic.metadata.refresh.interval.ms": 2000,
+}
+
+
+class ClusterFetcher(Fetcher[ClusterFollower]):
+    def __init__(
+        self, connection: Connection, subscription: ClusterSubscription, nudges: Words
+    ) -> None:
+        self._connection = connection
+        self._subscription = subscription
+        self._nudges = nudges
+        self.followers, self.turn = [], 0
+        self._quiet = Deadline(_QUIET_BEFORE_CHECK)
+        self._stall = connection.deadline()
+        self._is_checked = True
+        self._after_fork()
+        _forks.watch(self)
+
+    def _after_fork(self) -> None:
+        self._client: kafka.Consumer | None = None
+        self._assigned: dict[TopicPartition, ClusterFollower] = {}
+        self._inbox: list[Message] = []
+        self._check: futures.Future[bool] | None = None
+
+    def follow(self, followers: list[ClusterFollower]) -> None:
+        self.followers = followers
+        self.turn %= max(len(followers), 1)
+
+    def look_again(self) -> None:
+        """Each refill looks for the followers that have moved."""
+
+    def fetch(self, limit: int, *, one_partition: bool) -> Fetched:
+        if self._is_checked and not any(each.has_ready for each in self.followers):
+            self._refill()
+        if not (self._is_checked or self._finish_check()):
+            return []
+        fetched: Fetched = []
+        count, first = len(self.followers), self.turn
+        for index in (step % count for step in range(first, first + count)):
+            follower, self.turn = self.followers[index], (index + 1) % count
+            try:
+                records = follower.read(limit)
+            except Error:
+                if not fetched:
+                    raise
+                self.turn = index
+                break
+            if not records:
+                follower.position = follower.reached
+                continue
+            fetched.append((follower, records))
+            if one_partition or not (limit := limit - len(records)):
+                break
+        return fetched
+
+    def _refill(self) -> None:
+        try:
+            with self._connection.in_use():
+                self._reassign()
+                messages, self._inbox = self._inbox, []
+                if self._client is not None:
+                    messages += self._client.consume(_MESSAGES_PER_REFILL, 0)
+            if messages or self._quiet.has_passed:
+                self._is_checked = False
+                self._check = in_thread(self._subscription.look_again)
+            self._distribute(messages)
+        except BaseException as error:
+            self._restart_all()
+            if isinstance(error, KafkaException):
+                raise self._connection.translate(error.args[0], "fetch records") from None
+            raise
+        behind = [each.name for each in self.followers if each.is_behind]
+        if messages or not behind:
+            self._stall.renew()
+        elif self._stall.has_passed:
+            self._stall.renew()
+            raise self._connection.timed_out(f"read {behind[0]}")
+
+    def _restart_all(self) -> None:
+        """An interrupt may have swallowed messages, which the client would not give again."""
+        for follower in self._assigned.values():
+            follower.must_restart = True
+
+    def _reassign(self) -> None:
+        """Seeking, pausing and resuming are all done so, since it drops what the client holds."""
+        wanted = {each.place: each for each in self.followers if each.fetched != UNPLACED}
+        stale = {
+            place
+            for place, follower in self._assigned.items()
+            if follower.must_restart or wanted.get(place) is not follower
+        }
+        if not stale and len(wanted) == len(self._assigned):
+            return
+        if self._client is None:
+            self._client = self._connection.clients.make(kafka.Consumer, _SETTINGS, _DEFAULTS)
+        self._inbox = [m for m in self._inbox if (m.topic(), m.partition()) not in stale]
+        for place in stale:
+            del self._assigned[place]
+        if surplus := [
+            each
+            for each in self._client.assignment()
+            if (each.topic, each.partition) not in self._assigned
+        ]:
+            self._client.incremental_unassign(surplus)
+        if added := {place: each for place, each in wanted.items() if place not in self._assigned}:
+            self._client.incremental_assign(
+                [kafka.TopicPartition(*place, each.fetched) for place, each in added.items()]
+            )
+        for follower in added.values():
+            follower.must_restart = False
+        self._assigned.update(added)
+        self._stall.renew()
+
+    def _distribute(self, messages: list[Message]) -> None:
+        names = self._subscription.names
+        by_topic = groupby(messages, Message.topic) if len(names) > 1 else [(names[0], messages)]
+        for name, of_topic in by_topic:
+            for index, run in groupby(of_topic, Message.partition):
+                if (follower := self._assigned.get((name, index))) is not None:  # type: ignore[arg-type]
+                    follower.accept(list(run))
+                else:
+                    self._raise_if_grave(next(run).error())
+
+    def _raise_if_grave(self, error: KafkaError | None) -> None:
+        if error and (error.fatal() or error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED):
+            raise KafkaException(error)
+
+    def _finish_check(self) -> bool:
+        """Whether records may be handed over. Raises Unavailable in an outage."""
+        if self._check is None:
+            self._check = in_thread(self._subscription.look_again)
+        if not self._check.done():
+            return False
+        check, self._check = self._check, None
+        if check.result():
+            self._nudges.values[0] += 1
+            return False
+        self._is_checked = True
+        self._quiet.renew()
+        return True
+
+    def wait(self, guards: bytes, timeout: float) -> None:
+        deadline, client = Deadline(timeout), self._client
+        while guards_hold(guards) and not (self._inbox or deadline.has_passed):
+            if self._check is not None or client is None:
+                pending = self._check or futures.Future()
+                if futures.wait([pending], deadline.left(_SLICE)).done:
+                    return
+            elif not self._is_checked or any(each.must_restart for each in self._assigned.values()):
+                return
+            else:
+                self._await_message(client, deadline.left(_SLICE))
+
+    def _await_message(self, client: kafka.Consumer, seconds: float) -> None:
+        try:
+            # The next refill meets these again, unless another thread has closed the consumer.
+            with suppress(RuntimeError, KafkaException), self._connection.in_use():
+                if (message := client.poll(seconds)) is not None:
+                    self._inbox.append(message)
+        except BaseException:
+            self._restart_all()
+            raise
+
+    def close(self) -> None:
+        super().close()
+        client = self._client
+        self._after_fork()
+        if client is not None:
+            self._connection.clients.discard(client)
+
+    __del__ = close

@@ -1,0 +1,137 @@
+"""A cluster's consumer groups from the outside."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+
+import confluent_kafka as kafka
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError
+
+from pylog._api.group import Group
+from pylog._api.places import Place
+from pylog._cluster import errors, offsets
+from pylog._cluster.connection import Connection
+from pylog._cluster.context import Context
+from pylog._cluster.follower import checked_offset_at
+from pylog._cluster.scan import Filter
+from pylog._cluster.topic import ClusterTopic
+from pylog._errors import Fenced, OffsetOutOfRange, TopicNotFound, Unavailable
+from pylog._values import Member, Offsets
+
+_CLIENT_ID = re.compile(r"pylog-([0-9]{1,10})@(.*)")
+
+
+class ClusterGroup(Group):
+    def __init__(self, context: Context, name: str, store: object) -> None:
+        super().__init__(name, store)
+        self._context = context
+        self._connection = context.connection
+
+    def members(self) -> list[Member]:
+        group, members = offsets.describe(self._connection, self.name), []
+        for member in group.members if group else ():
+            share, own = sorted(offsets.share_of(member)), _CLIENT_ID.fullmatch(member.client_id)
+            host, pid = (own[2], int(own[1])) if own else (member.host.lstrip("/"), 0)
+            topics = tuple(dict.fromkeys(topic for topic, _ in share))
+            members.append(Member(member.member_id, host, pid, topics, tuple(share)))
+        return sorted(members, key=lambda member: member.id)
+
+    def offsets(self) -> Offsets:
+        deadline = self._connection.deadline()
+        stored = offsets.settled_commits(self._connection, self.name, None, deadline)
+        return {place: stored[place].offset for place in sorted(stored)}
+
+    def lag(self) -> Offsets:
+        """Does not wait for open transactions, so that a crashed writer does not hide the lag."""
+        deadline, lag = self._connection.deadline(), {}
+        stored = offsets.commits(self._connection, self.name, None, deadline, stable=False).stored
+        committed = {place: each.offset for place, each in stored.items()}
+        for name in self._topics(committed):
+            with suppress(TopicNotFound):
+                topic, bounds = self._survey(name)
+                for index, held in sorted(bounds.items()):
+                    left = range(max(committed.get((name, index), 0), held.start), held.stop)
+                    lag[name, index] = len(left) if _has_record(topic, index, left) else 0
+        return lag
+
+    def _survey(self, name: str) -> tuple[ClusterTopic, dict[int, range]]:
+        layout = self._context.catalog.layout(name)
+        topic = ClusterTopic(self._context, layout, self._store)
+        return topic, topic._held(range(len(layout.partitions)))
+
+    def _topics(self, offsets: Offsets) -> list[str]:
+        read = {topic for member in self.members() for topic in member.topics}
+        return sorted(read | {topic for topic, _ in offsets})
+
+    def _count_partitions(self, topic: str) -> int:
+        return len(self._context.catalog.layout(topic).partitions)
+
+    def _resolve(self, to: Place, topic: str | None) -> Offsets:
+        spots = self._spots(to, topic)
+        surveys = {name: self._survey(name) for name in {name for name, _ in spots}}
+        resolved = {}
+        for (name, index), spot in spots.items():
+            found, bounds = surveys[name]
+            resolved[name, index] = checked_offset_at(found, index, bounds[index], spot)
+        return resolved
+
+    def seek(self, to: Place, *, topic: str | None = None) -> None:
+        self._connection.check_writable()
+        self._check_empty("seek")
+        wanted = [
+            kafka.TopicPartition(*at, offset) for at, offset in self._resolve(to, topic).items()
+        ]
+        if not wanted:
+            return
+        doing, deadline = f"seek group {self.name!r}", self._connection.deadline()
+        for _ in self._connection.attempts(deadline):
+            answer = self._connection.ask(
+                lambda admin, seconds: admin.alter_consumer_group_offsets(
+                    [ConsumerGroupTopicPartitions(self.name, wanted)], request_timeout=seconds
+                )[self.name],
+                doing,
+                deadline,
+                changes=True,
+            )
+            error = next((each.error for each in answer.topic_partitions if each.error), None)
+            if error is None:
+                return
+            if errors.kind_of(error) not in (Fenced, Unavailable):
+                raise self._connection.translate(error, doing)
+            self._check_empty("seek")
+        raise self._connection.timed_out(doing)
+
+    def delete(self) -> None:
+        self._connection.check_writable()
+        self._check_empty("delete")
+        self._connection.ask(
+            lambda admin, seconds: offsets.unless(
+                admin.delete_consumer_groups([self.name], request_timeout=seconds)[self.name],
+                KafkaError.GROUP_ID_NOT_FOUND,
+            ),
+            f"delete group {self.name!r}",
+            changes=True,
+        )
+
+
+def _has_record(topic: ClusterTopic, index: int, left: range) -> bool:
+    """Markers and aborted records take offsets too, and only reading tells them apart."""
+    try:
+        return topic._first(index, left, Filter()) is not None
+    except OffsetOutOfRange:  # Retention is at work on what the group has yet to read.
+        return True
+
+
+def list_groups(connection: Connection) -> list[str]:
+    """Each broker knows only its own, so one that does not answer leaves the list incomplete."""
+    doing, deadline = "list the groups", connection.deadline()
+    for _ in connection.attempts(deadline):
+        answer = connection.ask(
+            lambda admin, seconds: admin.list_consumer_groups(request_timeout=seconds),
+            doing,
+            deadline,
+        )
+        if not answer.errors:
+            return sorted({group.group_id for group in answer.valid})
+    raise connection.timed_out(doing, answer.errors[0].str())

@@ -1,0 +1,63 @@
+"""The cluster's topics that a consumer reads, as it last saw them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pylog._api.places import Moment
+from pylog._api.subscription import Options, Subscription
+from pylog._cluster import metadata
+from pylog._cluster.follower import ClusterFollower
+from pylog._cluster.topic import ClusterTopic
+from pylog._errors import TopicNotFound
+from pylog._storage.commits import Bookmark
+from pylog._values import TopicPartition
+
+
+class ClusterSubscription(Subscription[ClusterFollower]):
+    def __init__(self, topics: Iterable[ClusterTopic], options: Options) -> None:
+        self._topics = {topic.name: topic for topic in topics}
+        self._counts = {name: len(each._layout.partitions) for name, each in self._topics.items()}
+        self._deleted: str | None = None
+        self._held: dict[TopicPartition, range] = {}
+        super().__init__(options)
+
+    def counts(self) -> dict[str, int]:
+        if self._deleted is not None:
+            raise metadata.deleted(self._deleted)
+        return self._counts
+
+    def look_again(self) -> bool:
+        """Whether a topic has grown or gone. Any thread may ask."""
+        before = self._counts
+        for name, topic in self._topics.items():
+            connection = topic._connection
+            try:
+                now = metadata.look_again(connection, topic._layout, connection.deadline())
+            except TopicNotFound:
+                self._deleted = name
+                return True
+            if len(now.partitions) > self._counts[name]:
+                self._counts = {**self._counts, name: len(now.partitions)}
+        return self._counts is not before
+
+    def survey(self, places: Iterable[TopicPartition]) -> dict[TopicPartition, range]:
+        """The offsets that these hold now. A new follower starts with what was last found."""
+        wanted, found = list(places), {}
+        for name, topic in self._topics.items():
+            if indexes := [index for its_topic, index in wanted if its_topic == name]:
+                bounds = topic._held(indexes)
+                found.update({(name, index): held for index, held in bounds.items()})
+        self._held.update(found)
+        return found
+
+    def _find_ends(self) -> dict[TopicPartition, Bookmark]:
+        return {
+            place: Bookmark(held.stop) for place, held in self.survey(self.everything()).items()
+        }
+
+    def _follower(
+        self, place: TopicPartition, stop: int | Moment, *, skips_loss: bool
+    ) -> ClusterFollower:
+        topic, held = self._topics[place[0]], self._held[place]
+        return ClusterFollower(topic, place[1], held, stop, skips_loss=skips_loss)

@@ -1,0 +1,215 @@
+"""Commit a transaction to a cluster, as one of Kafka's that is open only while the block ends.
+
+All of it is in memory, so an attempt that is known to have failed is simply made again. An `id` is
+Kafka's transactional id too, and its sequence is a record of the same transaction.
+"""
+
+from __future__ import annotations
+
+import random
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+
+from confluent_kafka import KafkaException
+
+from pylog._api.assignment import Claim
+from pylog._api.transaction import Transaction
+from pylog._cluster import metadata, offsets, sending
+from pylog._cluster.assignment import ClusterAssignment
+from pylog._cluster.context import Context
+from pylog._cluster.description import describe
+from pylog._cluster.tables import Tables
+from pylog._cluster.waiting import Deadline
+from pylog._cluster.writers import Purpose, Writer, Writers
+from pylog._errors import Error, Fenced, TopicNotFound, Unavailable
+from pylog._native import Staging
+from pylog._settings import MIB, Settings, check_topic_name
+from pylog._storage.sequences import SEQUENCES_TOPIC, decode_sequence, encode_sequence
+
+# A crashed writer holds up only the ids that share its partition.
+_SEQUENCE_PARTITIONS = 8
+# Markers follow a commit within moments, but another writer's open transaction can hide them.
+_UNTIL_VISIBLE = 2.0
+# A new producer may get past these. A deleted topic or a lost partition is found out beforehand.
+_WORTH_RETRYING = Error, Fenced, TopicNotFound, Unavailable
+_GIVING_WAY = 0.5
+_BRIEF_BYTES = 4 * MIB
+
+
+class _Refused(Exception):
+    """No other attempt would do better. Holds what to raise."""
+
+
+def last_sequence(
+    tables: Tables, id: str, deadline: Deadline, *, settled: bool = True
+) -> int | None:
+    table = tables.read(SEQUENCES_TOPIC, _partition_of(id), deadline, settled=settled)
+    return decode_sequence(id, table.get(id.encode()))
+
+
+def _partition_of(id: str) -> int:
+    return zlib.crc32(id.encode()) % _SEQUENCE_PARTITIONS
+
+
+class ClusterTransaction(Transaction):
+    def __init__(
+        self,
+        context: Context,
+        store: object,
+        tables: Tables,
+        writers: Writers,
+        transaction_id: str | None,
+        sequence: int | None,
+    ) -> None:
+        super().__init__(context, store, transaction_id, sequence, Settings().max_transaction_bytes)
+        context.connection.check_writable()
+        self._context = context
+        self._connection = context.connection
+        self._tables = tables
+        self._writers = writers
+        self._entries: list[tuple[str, bytes, bytes]] = []
+        self._in_doubt = False
+
+    def _put(self, topic: str, key: bytes, value: bytes) -> None:
+        """Set a key in one of pylog's own topics of one partition, which is created if need be."""
+        self._check_open()
+        self._entries.append((topic, key, value))
+
+    def _commit(self) -> None:
+        self._connection.check_open()
+        if not (self._stagings or self._claims or self._entries or self._id):
+            return
+        deadline = self._connection.deadline()
+        try:
+            with self._writers.turn(self._id, deadline):
+                self._keep_trying(deadline)
+        except _Refused as refusal:
+            raise refusal.args[0] from None
+        except Error as error:
+            if not self._in_doubt:
+                raise
+            raise Unavailable(f"{error}; the transaction may have been stored, whole") from None
+        finally:
+            if self._in_doubt:
+                for assignment, _ in self._assignments():
+                    assignment.doubt()
+
+    def _assignments(self) -> list[tuple[ClusterAssignment, Claim]]:
+        pairs = [(consumer._assignment, claim) for consumer, claim in self._claims]
+        return [(each, claim) for each, claim in pairs if isinstance(each, ClusterAssignment)]
+
+    def _keep_trying(self, deadline: Deadline) -> None:
+        stagings = [*self._stagings.values(), *self._stage_entries(deadline)]
+        limits = [describe(staging.route).settings.max_message_bytes for staging in stagings]
+        is_brief, doing = self._size_bytes <= _BRIEF_BYTES, "commit a transaction"
+        for attempt, _ in enumerate(self._connection.attempts(deadline), 1):
+            purpose = Purpose(self._id, min([MIB, *limits]), is_brief, self._connection.era)
+            try:
+                self._attempt(purpose, stagings, Deadline(deadline.left()))
+                return
+            except KafkaException as failure:
+                error = self._connection.translate(failure.args[0], doing)
+            except Error as failure:
+                error = failure
+            # Only a sequence can tell whether a commit that was cut off has gone through.
+            if type(error) not in _WORTH_RETRYING or (self._in_doubt and self._id is None):
+                raise error
+            if isinstance(error, Fenced) and self._id is not None:
+                # Rivals for an id that all started again at once would fence each other for ever.
+                time.sleep(deadline.left(random.SystemRandom().uniform(0, attempt * _GIVING_WAY)))
+        reason = str(error).removesuffix(f"; {sending.IN_DOUBT}")
+        raise Unavailable(reason if self._in_doubt else f"{reason}; nothing was stored")
+
+    def _stage_entries(self, deadline: Deadline) -> Iterator[Staging]:
+        entries = [(name, 1, 0, key, value) for name, key, value in self._entries]
+        if self._id is not None:
+            entry = _partition_of(self._id), self._id.encode(), encode_sequence(self._sequence)
+            entries.append((SEQUENCES_TOPIC, _SEQUENCE_PARTITIONS, *entry))
+        for name, partitions, index, key, value in entries:
+            staging = Staging(self._tables.route(name, partitions, deadline))
+            staging.add(value, key, None, None, index)
+            yield staging
+
+    def _attempt(self, purpose: Purpose, stagings: list[Staging], deadline: Deadline) -> None:
+        writer = self._writers.take(purpose) or Writer(self._connection, purpose)
+        try:
+            if is_duplicate := self._prepare(writer, deadline):
+                self._duplicate = True
+            else:
+                self._in_doubt = False
+                spans = self._send(writer, stagings, deadline)
+                self._in_doubt = True
+                writer.commit(deadline)
+                self._note_committed()
+                self._in_doubt, writer.last_sequence = False, self._sequence
+        except BaseException as error:
+            abortable = isinstance(error, KafkaException) and error.args[0].txn_requires_abort()
+            try:
+                if writer.abort(deadline) and abortable:
+                    self._in_doubt = False
+            finally:
+                writer.close()
+            raise
+        self._writers.put_back(writer)
+        if not is_duplicate:
+            with suppress(Error):
+                self._await_markers(spans, Deadline(min(self._connection.timeout, _UNTIL_VISIBLE)))
+
+    def _prepare(self, writer: Writer, deadline: Deadline) -> bool:
+        """Start the writer if need be. True if the sequence has been seen."""
+        if self._id is None:
+            if not writer.is_started:
+                writer.start(deadline)
+            return False
+        if not writer.is_started:
+            # A plain duplicate need not fence the id's present writer.
+            writer.last_sequence = last_sequence(self._tables, self._id, deadline, settled=False)
+        if not (writer.is_started or self._has_been_seen(writer)):
+            writer.start(deadline)
+            writer.last_sequence = last_sequence(self._tables, self._id, deadline)
+        return self._has_been_seen(writer)
+
+    def _has_been_seen(self, writer: Writer) -> bool:
+        return writer.last_sequence is not None and self._sequence <= writer.last_sequence
+
+    def _send(
+        self, writer: Writer, stagings: list[Staging], deadline: Deadline
+    ) -> list[dict[int, range]]:
+        try:
+            for staging in self._stagings.values():
+                self._context.catalog.refresh(describe(staging.route).layout, deadline)
+            commits = [
+                (assignment.offsets_for(claim), assignment.credentials(claim, deadline))
+                for assignment, claim in self._assignments()
+            ]
+        except TopicNotFound as error:
+            raise _Refused(error) from None
+        except Fenced:
+            raise _Refused(self._refusal()) from None
+        writer.begin()
+        for claimed, credentials in commits:
+            if claimed:
+                writer.send_offsets(claimed, credentials, deadline)
+        return [writer.send(staging, deadline) for staging in stagings]
+
+    def _await_markers(self, spans: list[dict[int, range]], deadline: Deadline) -> None:
+        """So that the caller reads what it has just committed."""
+        connection = self._connection
+        for staging, hidden in zip(self._stagings.values(), spans, strict=False):
+            for _ in connection.attempts(deadline):
+                ends = metadata.ends(connection, describe(staging.route).layout, hidden, deadline)
+                hidden = {index: span for index, span in hidden.items() if ends[index] < span.stop}
+                if not hidden:
+                    break
+        for assignment, claim in self._assignments():
+            if assignment.membership and (places := [each.place for each in claim.bookmarks]):
+                offsets.settled_commits(connection, assignment.membership.group, places, deadline)
+
+    def _try_to_route(self, topic: str) -> bool:
+        if check_topic_name(topic) not in self._stagings and (
+            route := self._context.ready_route(topic)
+        ):
+            self._stagings[topic] = Staging(route)
+        return topic in self._stagings
