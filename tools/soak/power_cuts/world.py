@@ -33,7 +33,7 @@ def repeatable(seed: int) -> Iterator[Clock]:
         file_calls.replaced("now_ms", lambda original: clock.now_ms),
         patch.object(Keeper, "keep_running", lambda self: None),
         patch("pylog._maintenance.keeper.random", SimpleNamespace(Random=lambda: rng)),
-        patch("pylog._clients.producer._start_thread", lambda target: True),
+        patch("threading.Thread.start", lambda self: None),
         patch("os.urandom", rng.randbytes),
         patch.object(Directory, "list", lambda *given: sorted(list_directory(*given))),
         patch("os.getpid", lambda: 1),
