@@ -7,6 +7,7 @@ import pytest
 
 from tools.faults import file_calls, mounts
 from tools.soak import kills, mixed_load, real_cuts
+from tools.soak.load import actors
 from tools.soak.stage import Failure, Skipped
 
 
@@ -59,3 +60,18 @@ def test_a_mixed_load_loses_nothing(tmp_path):
     tally = mixed_load.run(2, 1, tmp_path)
     assert tally.done >= 2
     assert tally.acknowledged > 0
+
+
+def test_a_mixed_load_names_the_process_that_leaks(tmp_path, monkeypatch):
+    def leaking_appender(scene):
+        for _ in actors.appender(scene):
+            for _ in range(6):
+                os.open(os.devnull, os.O_RDONLY)
+            yield
+
+    monkeypatch.setattr(mixed_load, "_CAST", {"appender": (leaking_appender, 1)})
+    monkeypatch.setattr(mixed_load, "_LEAST_SECONDS", 1)
+    monkeypatch.setattr(mixed_load, "_LEAST_SAMPLES", 15)
+    monkeypatch.setattr(mixed_load, "_STEPS_PER_AUDIT", 2)
+    with pytest.raises(Failure, match=r"the appender went through \[[^]]*\] descriptors"):
+        mixed_load.run(1, 1, tmp_path)

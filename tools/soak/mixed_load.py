@@ -17,7 +17,9 @@ from tools.soak.stage import Tally
 _CAST = {**WRITING, **READING}
 _PAUSE = 0.05
 _STEPS_PER_AUDIT = 20
-# With fewer, the processes are still warming up, which looks like a leak.
+# A shorter run is not judged for leaks, since warming up looks like one.
+_LEAST_SECONDS = 300
+# On a busy machine, a run that is judged goes on until it has as many.
 _LEAST_SAMPLES = 100
 
 Samples = dict[tuple[str, str], list[int]]
@@ -51,23 +53,25 @@ def run(amount: int, seed: int, scratch: Path) -> Tally:
     chance, path = random.Random(seed), scratch / "store"
     create_store(path)
     samples: Samples = defaultdict(list)
+    is_judged, taken = amount >= _LEAST_SECONDS, 0
     with Crew(_CAST, path, scratch, chance, _PAUSE) as crew:
         auditor = Auditor(path, crew.notes)
         crew.start()
         crew.wait_for_steps(_CAST, 1)
         started_at = time.monotonic()
-        while (elapsed := time.monotonic() - started_at) < amount:
+        while time.monotonic() - started_at < amount or (is_judged and taken < _LEAST_SAMPLES):
             crew.wait_for_steps(["appender"], _STEPS_PER_AUDIT, interval=_PAUSE)
             _sample(crew, path, samples)
+            taken += 1
             auditor.audit("running")
+        elapsed = time.monotonic() - started_at
         crew.wait_for_steps(_CAST, 1)  # None may have hung on the way.
         crew.check()
     (scratch / "samples").write_text("".join(f"{each}\n" for each in samples.items()))
     auditor.audit("killed")
     tally = auditor.tally(int(elapsed))
     tally.counts["steps"] = sum(steps.done for steps in crew.steps.values())
-    is_long = (taken := len(samples["store", "KiB of disk"])) >= _LEAST_SAMPLES
-    tally.counts["samples judged for leaks"] = taken if is_long else 0
-    if is_long:
+    tally.counts["samples judged for leaks"] = taken if is_judged else 0
+    if is_judged:
         tally.counts.update(_check_flat(samples))
     return tally
