@@ -26,6 +26,10 @@ class Bug:
 _CUTS = "tests/crash/test_power_cuts.py::test_"
 _DAMAGE = "tests/crash/test_damage.py::test_"
 _DURABILITY = "tests/crash/test_durability.py::test_"
+_HISTORIES = (
+    "tests/crash/test_seeded_power_cuts.py::"
+    "test_every_promise_holds_through_seeded_histories_of_cuts_and_kills"
+)
 
 BUGS = [
     Bug(
@@ -120,6 +124,20 @@ BUGS = [
         "is_clean",
         "tests/maintenance/test_compaction.py::"
         "test_a_tombstone_stays_for_delete_retention_ms_from_its_first_pass",
+    ),
+    Bug(
+        "state-unsynced",
+        "csrc/state.c",
+        "        PL_TRY(pl_file_sync(file, error));\n",
+        "",
+        _HISTORIES,
+    ),
+    Bug(
+        "partition-without-directory-sync",
+        "pylog/_storage/directories.py",
+        "                state.sync()\n            directory.sync(path)\n",
+        "                state.sync()\n",
+        _HISTORIES,
     ),
     Bug(
         "commit-before-its-data",
