@@ -45,6 +45,11 @@ class Lifecycle:
         if (topic := self._catalog.await_layout(name, bool, deadline)) is None:
             raise metadata.deleted(name)
         if is_new:
+            try:  # Only now is the cluster's own replication factor known.
+                settings.check_supported(config, len(topic.partitions[0].replicas))
+            except ValueError:
+                self.delete(name)
+                raise
             # A leader is named a moment before it is ready.
             metadata.bounds(self._connection, topic, range(partitions), deadline)
             self._choose_partitioner(topic, partitioner, deadline)

@@ -151,6 +151,9 @@ class Shipment:
                 raise error from None
 
     def _introduce(self) -> None:
+        # The client writes by name, which may be another topic's by now.
+        if not self._staging.route.is_current:
+            metadata.look_again(self._connection, self._topic, self._deadline)
         metadata.introduce(self._connection, self._client, self._topic, self._doing, self._deadline)
 
     def _queue(self, index: int, items: Iterator[tuple[Record, Report]]) -> None:

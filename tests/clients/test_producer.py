@@ -1,11 +1,9 @@
-"""What a producer stores, when, and what it says when it cannot."""
+"""A producer on a local store: its buffer, its syncs, and a disk that fails."""
 
 import errno
-import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 
 import pytest
 
@@ -23,39 +21,12 @@ def failing_writes(directory):
     return file_calls.intercepted(decide, ["write"])
 
 
-def test_send_only_buffers_and_flush_stores_every_field(store, topic):
-    producer = store.producer(linger_ms=NEVER_MS)
-    producer.send("events", b"v", key="k", headers={"h": b"1"}, timestamp=7)
-    producer.send(topic, None, key=b"", timestamp=8)
-    assert list(topic.read()) == []
-    producer.flush()
-    assert list(topic.read()) == [
-        pylog.Record("events", 0, 0, 7, b"k", b"v", {"h": b"1"}),
-        pylog.Record("events", 0, 1, 8, b"", None),
-    ]
-
-
 def test_send_copies_the_callers_buffer(store, topic):
     value = bytearray(b"before")
     with store.producer(linger_ms=NEVER_MS) as producer:
         producer.send("events", value)
         value[:] = b"later!"
     assert values(topic.read()) == [b"before"]
-
-
-@pytest.mark.parametrize("acks", [0, 1, "all"])
-def test_a_batch_leaves_after_linger_ms(store, topic, acks):
-    store.producer(acks=acks, linger_ms=timedelta(milliseconds=10)).send("events", b"v")
-    assert values(wait_until(lambda: list(topic.read()))) == [b"v"]
-
-
-def test_a_batch_leaves_at_batch_bytes(store, topic):
-    producer = store.producer(batch_bytes=10_000, linger_ms=NEVER_MS)
-    for _ in range(9):
-        producer.send("events", b"v" * 1000)
-    assert list(topic.read()) == []
-    producer.send("events", b"v" * 1000)
-    assert len(wait_until(lambda: list(topic.read()))) == 10
 
 
 @pytest.mark.parametrize(("acks", "waits"), [(0, False), (1, False), ("all", True)])
@@ -70,39 +41,6 @@ def test_only_acks_all_makes_flush_wait_for_the_fsync(store, topic, acks, waits)
     assert values(topic.read()) == [b"first", b"second"]
 
 
-def test_serializers_get_all_but_none(store, topic):
-    with store.producer(key_serializer=str, value_serializer=json.dumps) as producer:
-        producer.send("events", {"a": 1}, key=7)
-        producer.send("events", None, key=0)
-        producer.send("events", [])
-    assert [(r.key, r.value) for r in topic.read()] == [
-        (b"7", b'{"a": 1}'),
-        (b"0", None),
-        (None, b"[]"),
-    ]
-
-
-def test_keys_go_where_append_puts_them(store):
-    topic, keys = store.create_topic("events", partitions=7), [b"", *map(str, range(50))]
-    appended = {key: topic.append(b"a", key=key).partition for key in keys}
-    with store.producer() as producer:
-        for key in keys:
-            producer.send("events", str(appended[key]), key=key)
-    sent = [record for record in topic.read() if record.value != b"a"]
-    assert len(sent) == len(keys)
-    assert all(int(record.value) == record.partition for record in sent)
-
-
-def test_an_explicit_partition_overrides_a_custom_partitioner(store):
-    topic, calls = store.create_topic("events", partitions=4), []
-    with store.producer(partitioner=lambda *given: calls.append(given) or 2) as producer:
-        producer.send("events", b"keyed", key="k")
-        producer.send("events", b"keyless")
-        producer.send("events", b"placed", key="k", partition=3)
-    assert set(calls) == {(b"k", 4), (None, 4)}
-    assert [record.partition for record in topic.read()] == [2, 2, 3]
-
-
 def test_headers_from_an_iterator_survive_a_batch_leaving_midway(store, topic):
     with store.producer(linger_ms=NEVER_MS) as producer:
 
@@ -113,28 +51,6 @@ def test_headers_from_an_iterator_survive_a_batch_leaving_midway(store, topic):
         producer.send("events", b"first")
         producer.send("events", b"second", headers=headers())
     assert topic.get(1).headers == (("a", b"1"),)
-
-
-def test_each_threads_order_is_kept_within_a_partition(store):
-    topic = store.create_topic("events", partitions=2, fsync=False)
-
-    def send(thread):
-        for number in range(5000):
-            producer.send(topic if number % 3 else "events", str(number), key=str(thread))
-
-    with store.producer(batch_bytes=2000, linger_ms=0) as producer, ThreadPoolExecutor(4) as pool:
-        list(pool.map(send, range(4)))
-    for thread in range(4):
-        assert [int(r.value) for r in topic.read(key=str(thread))] == list(range(5000))
-
-
-def test_a_topic_that_grows_is_used_whole(store, topic):
-    with store.producer(linger_ms=NEVER_MS) as producer:
-        producer.send("events", b"before")
-        topic.grow(2)
-        producer.send("events", b"after", partition=0)
-        producer.send("events", b"new", partition=1)
-    assert values(topic.read()) == [b"before", b"after", b"new"]
 
 
 def test_a_full_buffer_makes_send_wait(store, topic, monkeypatch):
@@ -193,19 +109,6 @@ def test_every_record_is_either_stored_or_unsent_and_can_be_sent_again(store, co
         assert [int(r.value) for r in topic.read(partition=index)] == list(range(index, 3000, 3))
 
 
-def test_a_deleted_topic_fails_its_own_records_alone(store, topic):
-    store.create_topic("doomed")
-    producer = store.producer(linger_ms=NEVER_MS)
-    producer.send("doomed", b"lost")
-    producer.send("events", b"kept")
-    store.delete_topic("doomed")
-    reborn = store.create_topic("doomed")
-    with pytest.raises(pylog.TopicNotFound) as caught:
-        producer.flush()
-    assert values(caught.value.unsent) == [b"lost"]
-    assert (values(topic.read()), values(reborn.read())) == ([b"kept"], [])
-
-
 def test_a_failure_that_is_not_the_stores_keeps_the_records(store, topic, monkeypatch, caplog):
     def exhausted(*arguments):
         raise MemoryError
@@ -222,47 +125,12 @@ def test_a_failure_that_is_not_the_stores_keeps_the_records(store, topic, monkey
 
 
 @pytest.mark.parametrize(
-    ("arguments", "error"),
-    [
-        ({"value": 7}, TypeError),
-        ({"value": bytes(2000)}, pylog.RecordTooLarge),
-        ({"partition": 1}, ValueError),
-        ({"topic": "missing"}, pylog.TopicNotFound),
-        ({"topic": "__consumer_offsets"}, ValueError),
-        ({"topic": 7}, TypeError),
-    ],
-)
-def test_a_bad_record_fails_its_own_send_alone(store, arguments, error):
-    topic = store.create_topic("events", max_message_bytes=1024)
-    with store.producer() as producer:
-        producer.send("events", b"before")
-        with pytest.raises(error):
-            producer.send(**{"topic": "events", "value": b"v", **arguments})
-        producer.send("events", b"after")
-    assert values(topic.read()) == [b"before", b"after"]
-
-
-@pytest.mark.parametrize(
     "option",
     [{"acks": 2}, {"acks": True}, {"linger_ms": -1}, {"batch_bytes": "1"}, {"partitioner": 1}],
 )
 def test_a_bad_option_is_named(store, option):
     with pytest.raises((TypeError, ValueError), match=next(iter(option))):
         store.producer(**option)
-
-
-def test_closing_the_store_flushes_and_closes_its_producers(path):
-    with pylog.open(path) as store:
-        store.create_topic("events")
-        producer = store.producer(linger_ms=NEVER_MS)
-        producer.send("events", b"v")
-    for call in (lambda: producer.send("events", b"late"), producer.flush):
-        with pytest.raises(pylog.Closed):
-            call()
-    with pylog.open(path, readonly=True) as store:
-        assert values(store.topic("events").read()) == [b"v"]
-        with pytest.raises(pylog.Unsupported):
-            store.producer()
 
 
 def test_a_burst_larger_than_a_spool_fills_it_and_gives_back_the_rest(store):

@@ -1,12 +1,9 @@
 """Reading without an object for each record: batches, NumPy and Arrow."""
 
 import gc
-from datetime import UTC, datetime
 
 import duckdb
-import numpy as np
 import polars
-import pyarrow
 import pytest
 
 import pylog
@@ -29,19 +26,6 @@ def test_batches_hold_the_same_records_across_codecs_and_segments(path, mmap):
         ]
         assert len(rows) == 29_987
         assert rows == [(r.partition, r.offset, r.timestamp, r.key, r.value) for r in scan]
-
-
-def test_columns_locate_each_value_in_a_read_only_buffer(topic):
-    topic.append_many([b"first", None, b""], keys=[None, b"key", None])
-    (batch,) = topic.read().batches()
-    assert (batch.value_lengths.tolist(), batch.key_lengths.tolist()) == ([5, -1, 0], [-1, 3, -1])
-    assert batch.buffer[batch.value_starts[0] :][:5].tobytes() == b"first"
-    assert batch.buffer[batch.key_starts[1] :][:3].tobytes() == b"key"
-    assert (len(batch), batch.buffer.dtype, batch.value(0).readonly) == (3, np.uint8, True)
-    with pytest.raises(ValueError, match="WRITEABLE"):
-        batch.buffer.flags.writeable = True
-    with pytest.raises(IndexError):
-        batch.value(3)
 
 
 def test_the_buffer_is_the_mapped_segment_itself(topic, path):
@@ -76,25 +60,6 @@ def test_to_numpy_never_makes_pointers_of_stored_bytes(topic, dtype):
     topic.append(b"\1" * 8)
     with pytest.raises(TypeError, match="no fixed layout"):
         topic.read().to_numpy(dtype)
-
-
-def test_arrow_has_the_fields_of_a_record(topic):
-    empty = topic.read().to_arrow()
-    topic.append(None, key=b"\xff", headers=[("a", b"1"), ("b", None)], timestamp=1000)
-    topic.append(b"", timestamp=2000)
-    table = topic.read().to_arrow()
-    table.validate(full=True)
-    assert (len(empty), empty.schema) == (0, table.schema)
-    assert table.schema.field("timestamp").type == pyarrow.timestamp("ms", "UTC")
-    assert table.to_pydict() == {
-        "topic": ["events"] * 2,
-        "partition": [0, 0],
-        "offset": [0, 1],
-        "timestamp": [datetime.fromtimestamp(seconds, UTC) for seconds in (1, 2)],
-        "key": [b"\xff", None],
-        "value": [None, b""],
-        "headers": [[{"name": "a", "value": b"1"}, {"name": "b", "value": None}], []],
-    }
 
 
 def test_arrow_strings_name_the_value_that_is_no_text(topic):

@@ -26,13 +26,6 @@ def test_a_new_topic_is_durable_and_deletes_nothing(topic):
     )
 
 
-def test_an_unknown_setting_suggests_the_nearest(store, topic):
-    for call in (topic.configure, store.set_defaults, lambda **c: store.create_topic("new", **c)):
-        with pytest.raises(ValueError, match="did you mean 'compression'"):
-            call(compresion="lz4")
-    assert store.topics() == ["events"]
-
-
 @pytest.mark.parametrize(
     ("name", "value", "error"),
     [
@@ -64,11 +57,6 @@ def test_a_bad_partition_count_creates_no_topic(store, count):
     with pytest.raises((TypeError, ValueError), match="partitions"):
         store.create_topic("events", partitions=count)
     assert store.topics() == []
-
-
-def test_a_duration_may_be_a_timedelta(store):
-    topic = store.create_topic("events", segment_ms=timedelta(minutes=1))
-    assert topic.config["segment_ms"] == 60_000
 
 
 def test_defaults_reach_every_topic_without_a_setting_of_its_own(store, topic, path):

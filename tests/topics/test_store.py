@@ -92,27 +92,10 @@ def test_a_topic_name_must_be_text(store, method):
         getattr(store, method)(b"events")
 
 
-@pytest.mark.parametrize("method", ["topic", "delete_topic"])
-def test_a_missing_topic_is_named(store, method):
-    with pytest.raises(pylog.TopicNotFound, match="'absent'"):
-        getattr(store, method)("absent")
-
-
-def test_names_that_kafka_would_confuse_cannot_both_exist(store):
-    store.create_topic("a.b")
-    with pytest.raises(pylog.TopicExists, match="collides"):
-        store.create_topic("a_b")
-
-
-def test_exist_ok_compares_only_what_the_call_names(store):
-    first = store.create_topic("events", partitions=3, compression="lz4")
-    assert store.create_topic("events", exist_ok=True).id == first.id
-    assert store.create_topic("events", exist_ok=True, partitions=3, fsync=True).id == first.id
-    with pytest.raises(pylog.TopicExists):
-        store.create_topic("events")
-    for different in ({"partitions": 1}, {"compression": None}, {"fsync": False}):
-        with pytest.raises(pylog.TopicExists, match=next(iter(different))):
-            store.create_topic("events", exist_ok=True, **different)
+def test_a_directory_has_no_brokers_and_explains_why_it_has_no_replicas(store, topic):
+    assert (store.brokers(), topic.describe()) == ([], {0: pylog.PartitionInfo(0, 0, 0, 1)})
+    with pytest.raises(pylog.Unsupported, match=r"keeps one copy.*kafka://"):
+        store.create_topic("copied", replication_factor=3)
 
 
 def test_a_handle_on_a_deleted_topic_never_touches_its_successor(store, topic, path):
@@ -130,45 +113,6 @@ def test_a_handle_on_a_deleted_topic_never_touches_its_successor(store, topic, p
     assert store.topic("events").id == successor.id != topic.id
     assert values_of(store.topic("events")) == [b"new"]
     assert [record.value for record in scan] == [b"old"]
-
-
-def test_growing_keeps_the_records_and_reaches_other_openers(topic, path):
-    topic.append(b"first")
-    with pylog.open(path) as other:
-        other.topic("events").grow(3)
-    assert topic.append(b"last", partition=2) == (2, 0)
-    assert values_of(topic) == [b"first", b"last"]
-    with pytest.raises(ValueError, match="cannot lose"):
-        topic.grow(2)
-
-
-AFTER_CLOSE = {
-    "topics": lambda store, topic: store.topics(),
-    "topic": lambda store, topic: store.topic("events"),
-    "create_topic": lambda store, topic: store.create_topic("other"),
-    "delete_topic": lambda store, topic: store.delete_topic("events"),
-    "set_defaults": lambda store, topic: store.set_defaults(fsync=False),
-    "append": lambda store, topic: topic.append(b"x"),
-    "append_many": lambda store, topic: topic.append_many([b"x"]),
-    "read": lambda store, topic: topic.read(),
-    "get": lambda store, topic: topic.get(0),
-    "offset_for_time": lambda store, topic: topic.offset_for_time(0),
-    "describe": lambda store, topic: topic.describe(),
-    "configure": lambda store, topic: topic.configure(fsync=False),
-    "grow": lambda store, topic: topic.grow(2),
-    "sync": lambda store, topic: topic.sync(),
-    "trim": lambda store, topic: topic.trim(1),
-}
-
-
-@pytest.mark.parametrize("call", AFTER_CLOSE)
-def test_a_closed_store_says_so(store, topic, call):
-    topic.append(b"x")
-    topic.get(0)
-    store.close()
-    store.close()
-    with pytest.raises(pylog.Closed):
-        AFTER_CLOSE[call](store, topic)
 
 
 def test_closing_releases_every_descriptor_and_segment(store, topic, path):

@@ -1,0 +1,89 @@
+"""TLS, SASL and access rules, and that a secret shows nowhere whether they work or fail."""
+
+import errno
+import logging
+import traceback
+
+import pytest
+from confluent_kafka import admin as kafka
+
+import pylog
+from tests.support.clusters import admin_client
+from tests.support.processes import wait_until
+from tests.support.stored import values_of
+
+
+def allow(broker, topic, *operations):
+    rules = [
+        kafka.AclBinding("topic", topic, "literal", "User:ada", "*", operation, "allow")
+        for operation in (*operations, "describe_configs")
+    ]
+    admin = admin_client(broker.url)
+    for made in admin.create_acls(rules).values():
+        made.result()
+    wanted = kafka.AclBindingFilter("topic", topic, "literal", None, None, "any", "any")
+    wait_until(lambda: len(admin.describe_acls(wanted).result()) == len(rules))
+
+
+@pytest.fixture
+def topic(broker, unique):
+    with pylog.open(broker.url) as store:
+        created = store.create_topic(unique("events"))
+        created.append(b"plain")
+        yield created
+
+
+def test_rights_to_one_topic_are_enough_and_the_password_is_never_shown(
+    broker, topic, credentials, caplog
+):
+    caplog.set_level(logging.DEBUG)
+    allow(broker, topic.name, "read", "write")
+    config = {**credentials, "debug": "all", "client.id": credentials["sasl.password"]}
+    with pylog.open(broker.url_for("SASL_SSL"), kafka_config=config) as store:
+        secured = store.topic(topic.name)
+        secured.append(b"appended")
+        with store.producer() as producer:
+            producer.send(secured, b"sent")
+        assert values_of(secured) == [b"plain", b"appended", b"sent"]
+        shown = repr([store, secured, producer, secured.read(), store.brokers(), secured.config])
+    assert "[hidden]" in caplog.text
+    assert credentials["sasl.password"] not in shown + caplog.text
+
+
+def test_a_missing_right_is_a_permission_error(broker, topic, credentials):
+    allow(broker, topic.name, "describe")
+    with pylog.open(broker.url_for("SASL_SSL"), kafka_config=credentials) as store:
+        secured, producer = store.topic(topic.name), store.producer(linger_ms=60_000)
+        producer.send(secured, b"sent")
+        for call in (
+            lambda: secured.append(b"x"),
+            lambda: values_of(secured),
+            lambda: store.create_topic("other"),
+            producer.flush,
+        ):
+            with pytest.raises(pylog.StorageError, match=r"(?i)authoriz") as caught:
+                call()
+            assert caught.value.errno == errno.EACCES
+    assert [record.value for record in caught.value.unsent] == [b"sent"]
+
+
+@pytest.mark.parametrize(
+    ("change", "timeout", "error", "message"),
+    [
+        ({"sasl.password": "wrong-horse"}, None, pylog.StorageError, "Invalid username or pass"),
+        ({"sasl.mechanism": "SCRAM-SHA-512"}, None, pylog.StorageError, "mechanism"),
+        ({"ssl.ca.location": "probe"}, 3, pylog.Unavailable, "certificate verify failed"),
+        ({"security.protocol": "SASL_PLAINTEXT"}, 1, pylog.Unavailable, "reach a broker"),
+    ],
+    ids=["password", "mechanism", "authority", "protocol"],
+)
+def test_being_turned_away_gives_the_reason_and_no_secret(
+    broker, credentials, caplog, capfd, change, timeout, error, message
+):
+    caplog.set_level(logging.DEBUG)
+    config = {**credentials, **change}
+    with pytest.raises(error, match=message) as caught:
+        pylog.open(broker.url_for("SASL_SSL"), timeout=timeout, kafka_config=config)
+    assert config["sasl.password"] not in "".join(traceback.format_exception(caught.value))
+    assert config["sasl.password"] not in caplog.text
+    assert capfd.readouterr().err == ""

@@ -1,0 +1,152 @@
+"""What only a cluster has in its logs, and what it cannot do."""
+
+import pytest
+from confluent_kafka import Producer
+from confluent_kafka.admin import ConfigResource
+
+import pylog
+from tests.support.clients import NEVER_MS, values
+from tests.support.clusters import admin_client
+from tests.support.processes import wait_until
+from tests.support.stored import values_of
+
+
+@pytest.fixture
+def store(cluster_url):
+    with pylog.open(cluster_url) as opened:
+        yield opened
+
+
+@pytest.fixture
+def topic(store, unique):
+    return store.create_topic(unique("events"))
+
+
+def test_what_a_cluster_cannot_do_is_unsupported_and_changes_nothing(store, topic, unique, path):
+    for message, call in {
+        "retain_for": lambda: store.create_topic(unique("spool"), retain_for="uploader"),
+        "record time": lambda: topic.configure(retention_clock="arrival"),
+        "reassign": lambda: topic.configure(replication_factor=9),
+        "defaults": lambda: store.set_defaults(compression="lz4"),
+        "own schedule": topic.maintain,
+        "pylog mirror": lambda: store.backup(path),
+        "timestamp 0": lambda: topic.append_many([b"a", b"b"], timestamps=[1, 0]),
+        "NUL": lambda: store.producer().send(topic, b"", headers={"a": None, "b\0": None}),
+    }.items():
+        with pytest.raises(pylog.Unsupported, match=message):
+            call()
+    assert (unique.among(store.topics()), values_of(topic)) == ([topic.name], [])
+
+
+def test_copies_that_cannot_be_had_are_refused(store, unique):
+    for config in (
+        {"replication_factor": 9},
+        {"replication_factor": 1, "min_insync_replicas": 2},
+        {"min_insync_replicas": 9},
+    ):
+        with pytest.raises(ValueError, match=r"replication.factor"):
+            store.create_topic(unique("events"), **config)
+    assert unique.among(store.topics()) == []
+
+
+def test_kafka_holds_the_settings_under_its_own_names(store, cluster_url, unique):
+    topic = store.create_topic(unique("events"), compression="lz4", segment_ms=5000, fsync=False)
+    admin, resource = admin_client(cluster_url), ConfigResource("topic", topic.name)
+    wait_until(lambda: topic.name in admin.list_topics(timeout=60).topics)
+    entries = admin.describe_configs([resource])[resource].result()
+    found = [entries[name].value for name in ("retention.ms", "compression.type", "segment.ms")]
+    assert found == ["-1", "lz4", "5000"]
+
+
+def test_a_scan_ends_past_markers_and_aborted_records_and_before_open_ones(topic, cluster_url):
+    servers = cluster_url.removeprefix("kafka://")
+    writer = Producer({"bootstrap.servers": servers, "transactional.id": topic.name})
+    writer.init_transactions()
+    for value, time, end in (
+        (b"committed", 10, writer.commit_transaction),
+        (b"aborted", 20, writer.abort_transaction),
+        (b"open", 30, lambda: None),
+    ):
+        writer.begin_transaction()
+        writer.produce(topic.name, value, timestamp=time)
+        writer.flush()
+        end()
+    topic.append(b"behind the open one", timestamp=40)
+    scan = topic.read()
+    assert (values(scan), scan.end) == ([b"committed"], {(topic.name, 0): 4})
+    assert topic.offset_for_time(15) is None
+    writer.commit_transaction()
+    wait_until(lambda: topic.describe()[0].end == 7)
+    assert values(scan) == [b"committed"]
+    assert [offset for b in topic.read().batches() for offset in b.offsets] == [0, 4, 5]
+    assert topic.offset_for_time(15) == 4
+    for offset in (1, 2, 3, 6):
+        with pytest.raises(pylog.OffsetOutOfRange, match="holds no record"):
+            topic.get(offset)
+
+
+def test_reads_pass_over_the_gaps_that_compaction_leaves(store, unique):
+    eager = {"segment_ms": 1, "min_cleanable_dirty_ratio": 0}
+    topic = store.create_topic(unique("events"), cleanup_policy="compact", **eager)
+    topic.append_many(list("abcd"), keys=list("1222"))
+    topic.append(b"e", key="2")
+    wait_until(lambda: topic.append(b"", key="3") and values_of(topic, stop=4) == [b"a"], 120)
+    assert values_of(topic, start=2, stop=5) == [b"e"]
+    with pytest.raises(pylog.OffsetOutOfRange, match="holds no record"):
+        topic.get(2)
+
+
+def test_a_time_is_found_when_the_newest_records_have_been_trimmed(topic):
+    for time in (50, 10, 20):
+        topic.append(b"", timestamp=time)
+    topic.trim(1)
+    assert [topic.offset_for_time(time) for time in (15, 30)] == [2, None]
+
+
+def test_a_scan_says_so_when_its_records_have_gone(store, topic):
+    topic.append_many([b"a", b"b"])
+    scan = topic.read()
+    topic.trim(1)
+    with pytest.raises(pylog.OffsetOutOfRange, match="from offset 0"):
+        list(scan)
+    store.delete_topic(topic.name)
+    store.create_topic(topic.name).append_many([b"c", b"d"])
+    with pytest.raises(pylog.TopicNotFound):
+        list(scan)
+
+
+def test_a_writer_learns_that_another_store_has_deleted_its_topic(topic, cluster_url):
+    topic.append(b"a")
+    with pylog.open(cluster_url) as other:
+        other.delete_topic(topic.name)
+        with pytest.raises(pylog.TopicNotFound):
+            for _ in range(10_000):
+                topic.append(b"b")
+
+
+def test_what_the_broker_refuses_comes_back_and_the_rest_is_stored(store, cluster_url, unique):
+    topic, producer = (
+        store.create_topic(unique("events"), partitions=2),
+        store.producer(linger_ms=NEVER_MS),
+    )
+    sent = [b"small", bytes(5000)]
+    for partition, value in enumerate(sent):
+        producer.send(topic, value, partition=partition)
+    with pylog.open(cluster_url) as other:
+        other.topic(topic.name).configure(max_message_bytes=1000)
+    with pytest.raises(pylog.RecordTooLarge) as caught:
+        producer.flush()
+    assert sent[1] in values(caught.value.unsent)
+    assert set(values_of(topic) + values(caught.value.unsent)) == set(sent)
+
+
+@pytest.mark.parametrize("acks", [0, 1, "all"])
+def test_a_full_queue_in_the_client_only_slows_a_write(topic, cluster_url, acks):
+    given = [b"%d" % number for number in range(3000)]
+    with pylog.open(cluster_url, kafka_config={"queue.buffering.max.messages": 70}) as store:
+        assert store.topic(topic.name).append_many(given) == {0: range(3000)}
+        with store.producer(acks=acks) as producer:
+            for value in given:
+                producer.send(topic.name, value)
+        wait_until(lambda: topic.describe()[0].end >= 6000)
+    assert values_of(topic) == given * 2

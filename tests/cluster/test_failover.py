@@ -1,0 +1,92 @@
+"""Three brokers, of which one dies."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import pylog
+from tests.support.clusters import heal
+from tests.support.processes import wait_until
+from tests.support.stored import values_of
+
+
+def test_brokers_and_placements_are_described(cluster, unique):
+    with pylog.open(cluster.url) as store:
+        brokers = store.brokers()
+        infos = store.create_topic(unique("events"), partitions=3, replication_factor=2).describe()
+    assert [(b.id, f"{b.host}:{b.port}") for b in brokers] == [
+        (n.id, n.address) for n in cluster.nodes
+    ]
+    assert sum(broker.is_controller for broker in brokers) == 1
+    assert all(len(info.replicas) == 2 and info.leader in info.isr for info in infos.values())
+
+
+def test_killing_the_leader_under_load_loses_and_doubles_nothing(cluster, unique):
+    stopping, acknowledged = threading.Event(), {"append": [], "append_many": [], "send": []}
+
+    def append(first):
+        return [(first, topic.append(str(first), key="append").offset)]
+
+    def append_many(first):
+        numbers = range(first, first + 200)
+        topic.append_many(map(str, numbers), keys=["append_many"] * 200)
+        return [(number, None) for number in numbers]
+
+    def send(first):
+        for number in (numbers := range(first, first + 200)):
+            producer.send(topic, str(number), key="send")
+        producer.flush()
+        return [(number, None) for number in numbers]
+
+    def keep_writing(write):
+        done = acknowledged[write.__name__]
+        while not stopping.is_set():
+            done += write(len(done))
+
+    def await_progress():
+        goals = [(done, len(done) + 20) for done in acknowledged.values()]
+        wait_until(lambda: any(w.done() for w in writers) or all(len(d) > n for d, n in goals), 120)
+
+    with pylog.open(cluster.url, timeout=120) as store, ThreadPoolExecutor(3) as pool:
+        topic = store.create_topic(unique("events"), replication_factor=3, min_insync_replicas=2)
+        producer, leader = store.producer(), topic.describe()[0].leader
+        writers = [pool.submit(keep_writing, write) for write in (append, append_many, send)]
+        try:
+            await_progress()
+            cluster.node(leader).kill()
+            await_progress()
+        finally:
+            stopping.set()
+        for writer in writers:
+            writer.result()
+        after, stored = topic.describe()[0], list(topic.read())
+    assert after.leader not in (leader, None) and leader not in after.isr
+    for name, done in acknowledged.items():
+        own = [
+            (int(record.value), record.offset) for record in stored if record.key == name.encode()
+        ]
+        assert [number for number, _ in own] == list(range(len(done)))
+        assert name != "append" or own == done
+
+
+def test_below_min_insync_replicas_writes_fail_clearly_until_the_broker_returns(cluster, unique):
+    with pylog.open(cluster.url, timeout=120) as store:
+        topic = store.create_topic(unique("events"), replication_factor=3, min_insync_replicas=3)
+        topic.append(b"before")
+        info, producer = topic.describe()[0], store.producer(linger_ms=60_000)
+        cluster.node(next(node for node in info.replicas if node != info.leader)).kill()
+        wait_until(lambda: len(topic.describe()[0].isr) == 2)
+        producer.send(topic, b"sent")
+        store._connection.timeout = 3
+        for call in (lambda: topic.append(b"refused"), producer.flush):
+            with pytest.raises(pylog.Unavailable, match="2 in sync of the 3 replicas") as caught:
+                call()
+        store._connection.timeout = 120
+        assert values_of(topic) == [b"before"]
+        heal(cluster)
+        for record in caught.value.unsent:
+            producer.send(record.topic, record.value)
+        producer.flush()
+        topic.append(b"after")
+        assert values_of(topic) == [b"before", b"sent", b"after"]
