@@ -84,7 +84,7 @@ def test_a_producer_buffers_through_an_outage_and_close_hands_back_what_is_left(
             producer.send(other if number % 2 else topic, str(number), headers={"h": b"1"})
         with pytest.raises(pylog.Unavailable, match=f"500 for {topic.name}-0") as caught:
             store.close()
-    unsent = caught.value.unsent
+    unsent = sorted(caught.value.unsent, key=lambda record: record.topic)
     assert list(map(int, values(unsent))) == [*range(0, 1000, 2), *range(1, 1000, 2)]
     assert {record.headers for record in unsent} == {(("h", b"1"),)}
 
