@@ -29,6 +29,7 @@ from pylog._errors import (
 from pylog._inspect.report import Report
 from pylog._inspect.salvage import salvage
 from pylog._inspect.verify import verify
+from pylog._mirror.run import mirror
 from pylog._native import Record
 from pylog._open import open
 from pylog._values import Broker, Damage, Member, Offsets, PartitionInfo, Position, Removed
@@ -64,6 +65,7 @@ __all__ = [
     "Transaction",
     "Unavailable",
     "Unsupported",
+    "mirror",
     "open",
     "salvage",
     "verify",

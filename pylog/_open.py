@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from pylog._api.store import Store
+from pylog._locations import is_cluster
 from pylog._settings import check_flag
 from pylog._storage.opening import open_storage
 from pylog._store import LocalStore
 from pylog._times import to_seconds
-
-# Also a URL that is misspelled or has been through pathlib, lest it become a directory.
-_CLUSTER = re.compile(r"\s*kafka[a-z0-9+_-]*:/", re.IGNORECASE)
-
-
-def is_cluster(location: str) -> bool:
-    return _CLUSTER.match(location) is not None
 
 
 def open(

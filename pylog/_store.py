@@ -87,6 +87,10 @@ class LocalStore(Store):
     def _last_sequence(self, id: str) -> int | None:
         return self._context.sequences.last(id)
 
+    def _read_table(self, topic: str) -> dict[bytes, bytes]:
+        table = self._context.table(topic).read().copy()
+        return {key: value for key, value in table.items() if value is not None}
+
     def groups(self) -> list[str]:
         return list_groups(self._storage, self._context.commits)
 

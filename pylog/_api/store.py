@@ -216,5 +216,13 @@ class Store(Closing):
     @abstractmethod
     def _last_sequence(self, id: str) -> int | None: ...
 
+    def _visible_sequence(self, id: str) -> int | None:
+        """May lag behind the last, but never waits for a dead writer's transaction to time out."""
+        return self._last_sequence(id)
+
+    @abstractmethod
+    def _read_table(self, topic: str) -> dict[bytes, bytes]:
+        """The last value of each key that Transaction._put has set in this internal topic."""
+
     @abstractmethod
     def _group(self, name: str) -> Group: ...

@@ -167,6 +167,10 @@ class Topic(ABC):
         """Append what was staged on its route. Gives each record's offset, by partition."""
 
     @abstractmethod
+    def _write(self, staging: Staging) -> dict[int, range]:
+        """Store it as append_many does."""
+
+    @abstractmethod
     def _scan(
         self,
         indexes: Sequence[int],

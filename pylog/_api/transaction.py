@@ -179,6 +179,10 @@ class Transaction(ABC):
         return self._fence_all()
 
     @abstractmethod
+    def _put(self, topic: str, key: bytes, value: bytes) -> None:
+        """Set a key in one of pylog's own topics of one partition, which is created if need be."""
+
+    @abstractmethod
     def _commit(self) -> None:
         """Store the stagings, the claims and the sequence, or else set `_duplicate`."""
 

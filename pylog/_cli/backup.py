@@ -6,8 +6,9 @@ import click
 
 import pylog
 from pylog._cli import output, rescue
-from pylog._cli.stores import local
+from pylog._locations import refuse_url
 from pylog._storage.backup import backup
+from pylog._store import LocalStore
 
 
 @click.command("backup")
@@ -24,11 +25,13 @@ def command(src: str, dst: str, as_json: bool) -> None:
     Example:
       pylog backup data /backups/monday
     """
+    refuse_url(src)
     with (
         pylog.open(src, readonly=True, mmap=False) as store,
         output.progress("Copying", rescue.log_bytes(src)) as advance,
     ):
-        copied = backup(local(store)._storage, dst, advance)
+        assert isinstance(store, LocalStore)
+        copied = backup(store._storage, dst, advance)
     if as_json:
         output.print_json(copied._asdict())
     else:

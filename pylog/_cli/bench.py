@@ -1,4 +1,4 @@
-"""`pylog bench`: measure appends and a scan on one disk, in a store that is then removed."""
+"""`pylog bench`: measure appends and a scan on a disk or a cluster, and remove what it wrote."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ import os
 import signal
 import tempfile
 import time
+import uuid
 from array import array
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
@@ -19,10 +21,11 @@ import click
 
 import pylog
 from pylog._cli import output, spelling, status
-from pylog._cli.stores import Callback
+from pylog._cli.stores import Callback, Location, location_argument
 from pylog._settings import CODECS, GIB, MIB, MOST_PARTITIONS
 
 _PERCENTILES = {"p50": 50, "p99": 99, "p99.9": 99.9}
+_WAITS = {True: "fsync on", False: "fsync off", None: "acks=all"}
 _POOL_BYTES = MIB  # Wider than a compressed batch, so that no codec sees a value twice.
 
 
@@ -30,7 +33,8 @@ _POOL_BYTES = MIB  # Wider than a compressed batch, so that no codec sees a valu
 class _Workload:
     record_bytes: int
     batch_records: int
-    fsync: bool
+    fsync: bool | None
+    """None on a cluster, where a call waits for the replicas."""
     compression: str | None
     partitions: int
     processes: int
@@ -72,12 +76,12 @@ def _time_calls(calls: list[Callable[[], object]], load: _Workload) -> _Timing:
     return _Timing(started, before, latencies)
 
 
-def _work(directory: str, load: _Workload, pipe: Connection) -> None:
+def _work(location: Location, name: str, load: _Workload, pipe: Connection) -> None:
     """Says when it is ready, waits for the word, and sends its timing or its error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        with pylog.open(directory) as store:
-            calls = _calls(store.topic("bench"), load)
+        with location.open() as store:
+            calls = _calls(store.topic(name), load)
             pipe.send(None)
             pipe.recv()
             timing = _time_calls(calls, load)
@@ -96,13 +100,13 @@ def _receive(pipe: Connection) -> Any:
     return message
 
 
-def _run_writers(directory: str, load: _Workload) -> list[_Timing]:
+def _run_writers(location: Location, name: str, load: _Workload) -> list[_Timing]:
     context = multiprocessing.get_context("spawn")
     writers, pipes = [], []
     try:
         for _ in range(load.processes):
             ours, theirs = context.Pipe()
-            writer = context.Process(target=_work, args=(directory, load, theirs))
+            writer = context.Process(target=_work, args=(location, name, load, theirs))
             writer.start()
             theirs.close()
             writers.append(writer)
@@ -128,28 +132,50 @@ def _rates(records: int, nanoseconds: int, load: _Workload) -> dict[str, Any]:
     }
 
 
-def _measure(directory: str, load: _Workload) -> dict[str, Any]:
+def _create(store: pylog.Store, name: str, load: _Workload) -> None:
+    store.create_topic(
+        name,
+        partitions=load.partitions,
+        compression=load.compression,
+        max_message_bytes=min(load.record_bytes + MIB, GIB),
+        **({} if load.fsync is None else {"fsync": load.fsync}),
+    )
+
+
+def _delete(store: pylog.Store, name: str) -> None:
+    with suppress(pylog.TopicNotFound):
+        store.delete_topic(name)
+
+
+def _measure_in_scratch(location: Location, load: _Workload) -> dict[str, Any]:
+    name = f"pylog-bench-{uuid.uuid4().hex[:12]}"
+    with ExitStack() as cleanup:
+        if location.is_cluster:
+            store = cleanup.enter_context(location.open())
+            cleanup.callback(_delete, store, name)
+            _create(store, name, load)
+        else:
+            scratch = tempfile.TemporaryDirectory(prefix="pylog-bench-", dir=location.text)
+            location = Location(cleanup.enter_context(scratch))
+            with location.open() as store:
+                _create(store, name, load)
+        return _measure(location, name, load)
+
+
+def _measure(location: Location, name: str, load: _Workload) -> dict[str, Any]:
     import numpy as np
 
-    with pylog.open(directory) as store:
-        store.create_topic(
-            "bench",
-            partitions=load.partitions,
-            fsync=load.fsync,
-            compression=load.compression,
-            max_message_bytes=min(load.record_bytes + MIB, GIB),
-        )
-    timings = _run_writers(directory, load)
+    timings = _run_writers(location, name, load)
     latencies = np.concatenate([timing.latencies_ns for timing in timings])
     elapsed_ns = max(t.ended_ns for t in timings) - min(t.started_ns for t in timings)
     write = _rates(len(latencies) * load.batch_records, elapsed_ns, load)
     write["latency_ms"] = {
-        name: float(np.percentile(latencies, rank, method="inverted_cdf")) / 1e6
-        for name, rank in _PERCENTILES.items()
+        label: float(np.percentile(latencies, rank, method="inverted_cdf")) / 1e6
+        for label, rank in _PERCENTILES.items()
     }
-    with pylog.open(directory) as store:
+    with location.open() as store:
         started_ns = time.monotonic_ns()
-        records = sum(1 for _ in store.topic("bench").read())
+        records = sum(1 for _ in store.topic(name).read())
         read = _rates(records, time.monotonic_ns() - started_ns, load)
     if records != write["records"]:
         raise status.Failure(f"wrote {write['records']} records, but read {records} back")
@@ -159,7 +185,7 @@ def _measure(directory: str, load: _Workload) -> dict[str, Any]:
 def _print(result: dict[str, Any], load: _Workload) -> None:
     output.line(
         f"{output.size(load.record_bytes)} records, {load.batch_records:,} a call, "
-        f"fsync {'on' if load.fsync else 'off'}, {load.compression or 'no codec'}, "
+        f"{_WAITS[load.fsync]}, {load.compression or 'no codec'}, "
         f"{output.count(load.partitions, 'partition')}, "
         f"{output.count(load.processes, 'process', 'processes')}"
     )
@@ -180,11 +206,9 @@ def _count_option(flag: str, name: str, highest: int, text: str) -> Callable[[Ca
 
 
 @click.command(
-    "bench", short_help="Measure this machine's disk.", context_settings={"show_default": True}
+    "bench", short_help="Measure a disk or a cluster.", context_settings={"show_default": True}
 )
-@click.argument(
-    "directory", metavar="[DIR]", default=".", type=click.Path(exists=True, file_okay=False)
-)
+@location_argument("[DIR]", default=".")
 @click.option(
     "--record-size", "record_bytes", type=spelling.SIZE, default="100", help="Of a value."
 )
@@ -198,11 +222,12 @@ def _count_option(flag: str, name: str, highest: int, text: str) -> Callable[[Ca
 )
 @click.option("--max-size", "max_bytes", type=spelling.SIZE, default="1GiB", help="Or this much.")
 @output.json_option
-def command(directory: str, codec: str, as_json: bool, **options: Any) -> None:
+def command(location: Location, codec: str, fsync: bool, as_json: bool, **options: Any) -> None:
     """Measure the disk that holds DIR, or the current directory.
 
     Writes to a temporary store there, reads it back, and removes it. Latency is that of one call.
-    A MB is a million bytes of values, before compression.
+    A MB is a million bytes of values, before compression. Given a kafka://host:port URL, it
+    measures that cluster, with a temporary topic.
 
     \b
     Examples:
@@ -210,16 +235,22 @@ def command(directory: str, codec: str, as_json: bool, **options: Any) -> None:
       pylog bench /mnt/ssd --processes 4
       pylog bench --no-sync --batch-size 1000 --record-size 1KiB --codec lz4
     """
-    load = _Workload(compression=None if codec == "none" else codec, **options)
+    if location.is_cluster and not fsync:
+        raise click.UsageError("a cluster always waits for its replicas: drop --no-sync")
+    if not (location.is_cluster or os.path.isdir(location.text)):
+        raise click.UsageError(f"there is no directory {location.text!r}")
+    compression = None if codec == "none" else codec
+    load = _Workload(
+        compression=compression, fsync=None if location.is_cluster else fsync, **options
+    )
     if math.isnan(load.seconds):
         raise click.UsageError("--seconds must be a number")
     if load.record_bytes * load.batch_records > min(load.max_bytes, GIB // 2):
         raise click.UsageError("one call must fit --max-size, and 512 MiB")
-    with (
-        tempfile.TemporaryDirectory(prefix="pylog-bench-", dir=directory) as scratch,
-        output.progress("Measuring", unit=""),
-    ):
-        result = _measure(scratch, load)
+    # So that `timeout` and `kill` leave nothing behind either.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with output.progress("Measuring", unit=""):
+        result = _measure_in_scratch(location, load)
     if as_json:
         output.print_json(result)
     else:

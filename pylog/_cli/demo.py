@@ -18,6 +18,7 @@ import click
 
 import pylog
 from pylog._cli import lines, output, status
+from pylog._locations import refuse_url
 from pylog._settings import MIB
 
 _SYSTEM_LOGS = ("dpkg.log", "dnf.rpm.log", "pacman.log", "apk.log", "syslog", "messages")
@@ -143,6 +144,7 @@ def command(directory: str | None, source: str | None) -> None:
       pylog demo
       pylog demo data --file app.log
     """
+    refuse_url(directory or "")
     if source is None and directory is not None and os.path.isfile(directory):
         raise click.UsageError(f"{directory!r} is a file: name the text to store with --file")
     source = source or _choose_text()

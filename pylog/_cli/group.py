@@ -9,7 +9,7 @@ import click
 import pylog
 from pylog._api.places import Place
 from pylog._cli import output, spelling, status
-from pylog._cli.stores import directory_argument, note_preview, open_existing, previewed
+from pylog._cli.stores import Location, location_argument, note_preview, previewing
 
 _name_argument = click.argument("name", metavar="GROUP")
 
@@ -52,6 +52,8 @@ def _end_preview(group: pylog.Group) -> None:
 def command() -> None:
     """Show consumer groups, and move or delete their offsets.
 
+    DIR is a directory, or a kafka://host:port URL.
+
     \b
     Examples:
       pylog group list data
@@ -61,9 +63,9 @@ def command() -> None:
 
 
 @command.command("list")
-@directory_argument
+@location_argument()
 @output.json_option
-def list_groups(directory: str, as_json: bool) -> None:
+def list_groups(location: Location, as_json: bool) -> None:
     """List the groups, with how far each is behind.
 
     \b
@@ -71,7 +73,7 @@ def list_groups(directory: str, as_json: bool) -> None:
       pylog group list data
       pylog group list data --json | jq '.[] | select(.lag > 1000).name'
     """
-    with open_existing(directory) as store:
+    with location.open_existing() as store:
         groups = [_summarize(store.group(name)) for name in store.groups()]
     if as_json:
         output.print_json(groups)
@@ -84,10 +86,10 @@ def list_groups(directory: str, as_json: bool) -> None:
 
 
 @command.command()
-@directory_argument
+@location_argument()
 @_name_argument
 @output.json_option
-def show(directory: str, name: str, as_json: bool) -> None:
+def show(location: Location, name: str, as_json: bool) -> None:
     """Show a group's offsets, lag and members.
 
     \b
@@ -95,7 +97,7 @@ def show(directory: str, name: str, as_json: bool) -> None:
       pylog group show data billing
       pylog group show data billing --json | jq .lag
     """
-    with open_existing(directory) as store:
+    with location.open_existing() as store:
         summary = _summarize(_existing(store, name))
     if as_json:
         output.print_json(summary)
@@ -121,8 +123,7 @@ def show(directory: str, name: str, as_json: bool) -> None:
         output.print_table(["Member", "Host", ">PID"], [list(each.values()) for each in members])
 
 
-@command.command()
-@directory_argument
+@previewing(command)
 @_name_argument
 @click.option(
     "--to",
@@ -132,9 +133,8 @@ def show(directory: str, name: str, as_json: bool) -> None:
     help="earliest, latest, an offset, PARTITION:OFFSET pairs, a time or an age.",
 )
 @click.option("--topic", metavar="TOPIC", help="Only this one. A new group needs it.")
-@previewed
 def seek(
-    directory: str, name: str, place: Place, topic: str | None, execute: bool, as_json: bool
+    location: Location, name: str, place: Place, topic: str | None, execute: bool, as_json: bool
 ) -> None:
     """Move a group's offsets, while it has no member.
 
@@ -143,7 +143,7 @@ def seek(
       pylog group seek data billing --to earliest
       pylog group seek data billing --to 0:5000 --topic orders --execute
     """
-    with open_existing(directory, writable=execute) as store:
+    with location.open_existing(writable=execute) as store:
         group = store.group(name)
         lag = group.lag()
         topics = [topic] if topic else sorted({topic_name for topic_name, _ in lag})
@@ -167,11 +167,9 @@ def seek(
             _end_preview(group)
 
 
-@command.command()
-@directory_argument
+@previewing(command)
 @_name_argument
-@previewed
-def delete(directory: str, name: str, execute: bool, as_json: bool) -> None:
+def delete(location: Location, name: str, execute: bool, as_json: bool) -> None:
     """Forget a group and its offsets, while it has no member.
 
     \b
@@ -179,7 +177,7 @@ def delete(directory: str, name: str, execute: bool, as_json: bool) -> None:
       pylog group delete data billing
       pylog group delete data billing --execute
     """
-    with open_existing(directory, writable=execute) as store:
+    with location.open_existing(writable=execute) as store:
         group = _existing(store, name)
         offsets = len(group.offsets())
         if execute:

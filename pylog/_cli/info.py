@@ -1,4 +1,4 @@
-"""`pylog info`: what a directory holds, and which group is behind."""
+"""`pylog info`: what a directory or a cluster holds, and which group is behind."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import Any
 
 import click
 
-from pylog._cli import output, status
+from pylog._cli import brokers, output, status
+from pylog._cli.stores import Location, location_argument
 from pylog._inspect.info import Document, describe
+from pylog._inspect.info_cluster import describe_cluster
 from pylog._inspect.paths import open_path
 
 _KINDS = {"pylog": "pylog store", "kafka": "Kafka data directory", "standalone": "Log files"}
@@ -37,18 +39,25 @@ def _print_section(headings: list[str], rows: list[Any]) -> None:
         output.print_table(headings, rows)
 
 
+def _in_use(topics: list[Document]) -> list[tuple[str, Document]]:
+    """A broker makes fifty partitions for offsets, and most stay unused."""
+    return [
+        (topic["name"], each)
+        for topic in topics
+        for each in topic["partitions"]
+        if each["end"] or not topic["internal"]
+    ]
+
+
 def _print_topics(topics: list[Document]) -> None:
     partitions = [
         [
-            topic["name"],
+            name,
             *(each[key] for key in ("partition", "start", "end", "segments")),
             output.size(each["size_bytes"]),
             " ".join(each["codecs"]) or None,
         ]
-        for topic in topics
-        for each in topic["partitions"]
-        # A broker makes fifty partitions for offsets, and most stay unused.
-        if each["end"] or not topic["internal"]
+        for name, each in _in_use(topics)
     ]
     headings = ["Topic", ">Partition", ">Start", ">End", ">Segments", ">Size", "Codecs"]
     _print_section(headings, partitions)
@@ -85,6 +94,15 @@ def _remarks(found: Document) -> list[str]:
     return remarks + [f"Left out: {name}" for name in found["left_out"]]
 
 
+def _print_cluster(found: Document) -> None:
+    counts = (output.count(len(found[f"{noun}s"]), noun) for noun in ("broker", "topic", "group"))
+    output.line(f"Kafka cluster: {', '.join(counts)}")
+    brokers.print_brokers(found["brokers"])
+    rows = [[name, *brokers.partition_row(each)] for name, each in _in_use(found["topics"])]
+    _print_section(["Topic", *brokers.HEADINGS], rows)
+    _print_groups(found["groups"])
+
+
 def _print(found: Document) -> None:
     topics, groups = found["topics"], found["groups"]
     size = output.size(sum(topic["size_bytes"] for topic in topics))
@@ -98,24 +116,32 @@ def _print(found: Document) -> None:
 
 
 @click.command("info")
-@click.argument("path")
+@location_argument("PATH")
 @output.json_option
-def command(path: str, as_json: bool) -> None:
+def command(location: Location, as_json: bool) -> None:
     """Show topics, offsets, times, sizes and groups' lag.
 
     PATH is a data directory, a partition directory or one segment, written by pylog or by Kafka.
     Of a large partition only a sample is read, so use `pylog verify` to look for damage.
+    For a kafka:// URL it shows the brokers, and the leader and replicas of each partition.
 
     \b
     Examples:
       pylog info data
       pylog info /var/lib/kafka/data --json
+      pylog info kafka://localhost:9092
     """
-    with open_path(path, uncommitted=True, mmap=False) as opened:
-        found = describe(opened)
+    if location.is_cluster:
+        with location.open_existing() as store:
+            found = describe_cluster(store)
+    else:
+        with open_path(location.text, uncommitted=True, mmap=False) as opened:
+            found = describe(opened)
     with status.ending_with(status.DAMAGE if found["damage"] else status.FINE):
         if as_json:
             output.print_json(found)
+        elif location.is_cluster:
+            _print_cluster(found)
         else:
             _print(found)
         sys.stdout.flush()

@@ -19,7 +19,7 @@ import pylog
 from pylog._api.places import Place
 from pylog._cli import output, spelling, status
 from pylog._cli.printing import Printer
-from pylog._cli.stores import open_existing
+from pylog._cli.stores import Location, location_argument
 from pylog._inspect.paths import Opened, open_path
 from pylog._settings import is_internal
 from pylog._times import INT64_MAX, to_milliseconds
@@ -83,10 +83,12 @@ class _Scanner:
     def __init__(self, topic: pylog.Topic, query: _Query, printer: Printer) -> None:
         self._topic, self._query, self._printer = topic, query, printer
         self._left = query.limit
-        self.skipped: set[pylog.Damage] = set()
+        self._skipped: set[pylog.Damage] = set()
 
-    def run(self, segment_offsets: range | None) -> None:
+    def run(self, segment_offsets: range | None = None) -> int:
+        """Gives the exit status."""
         query = self._query
+        query.check(self._topic)
         start, stop = query.start, query.stop
         if segment_offsets is not None:
             start, stop = query.bounds_within(segment_offsets)
@@ -99,6 +101,7 @@ class _Scanner:
                 reached = self._scan(reached, None, advance)
                 idle = time.process_time() - started if reached == before else 0
                 nap = min(max(idle * _IDLE_SHARE, _SHORTEST_NAP), _LONGEST_NAP)
+        return status.DAMAGE if self._skipped else status.FINE
 
     def _scan(
         self, start: Place | None, stop: Place | None, advance: output.Advance
@@ -153,8 +156,8 @@ class _Scanner:
             return scan.end
 
     def _skip(self, damage: pylog.Damage) -> None:
-        if damage not in self.skipped:
-            self.skipped.add(damage)
+        if damage not in self._skipped:
+            self._skipped.add(damage)
             self._printer.flush()
             output.note(f"Skipped damage: {damage}")
 
@@ -170,10 +173,7 @@ def _read_alone(
     if query.follow and os.path.isfile(path):
         raise ValueError("one segment cannot be followed: name its directory")
     topic = opened.store.topic(name or _only_topic(opened.topics(), path))
-    query.check(topic)
-    scanner = _Scanner(topic, query, printer)
-    scanner.run(opened.offsets)
-    return status.DAMAGE if scanner.skipped else status.FINE
+    return _Scanner(topic, query, printer).run(opened.offsets)
 
 
 def _no_later_than_now(stop: Place | None, topic: pylog.Topic) -> Place:
@@ -215,7 +215,7 @@ def _read_in_group(
 
 
 @click.command("read", short_help="Print records.")
-@click.argument("path", metavar="PATH")
+@location_argument("PATH")
 @click.argument("name", metavar="[TOPIC]", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print whole records, one object a line.")
 @click.option("--from", "start", type=spelling.PLACE, help="Start here.")
@@ -230,7 +230,7 @@ def _read_in_group(
 @click.option("--skip-damage", is_flag=True, help="Report damage and read on. Still exits with 1.")
 @click.option("--uncommitted", is_flag=True, help="Show a broker's aborted and open transactions.")
 def command(
-    path: str,
+    location: Location,
     name: str | None,
     as_json: bool,
     limit: int | None,
@@ -241,7 +241,7 @@ def command(
     """Print a topic's values, one a line, partition by partition.
 
     PATH is a data directory, a partition directory or a segment file, written by pylog or by
-    Kafka. TOPIC may be left out where there is only one.
+    Kafka, or a kafka:// URL. TOPIC may be left out where there is only one.
 
     A PLACE is earliest, latest, an offset, PARTITION:OFFSET pairs, an ISO 8601 time, @ and epoch
     seconds, or an age such as 90s, 2h or 7d. With --group, --from applies only where the group has
@@ -261,6 +261,13 @@ def command(
         raise click.UsageError("--follow has no end, so it cannot go with --to")
     if (times := query.times()).start > times.stop:
         raise click.UsageError("--from is later than --to")
+    path = location.text
+    if group is None and location.is_cluster:
+        if uncommitted:
+            raise click.UsageError("--uncommitted needs a broker's files, not its URL")
+        with location.open_existing() as store, Printer(as_json) as printer:
+            _Scanner(store.topic(name or _only_topic(store.topics(), path)), query, printer).run()
+        return
     if group is None:
         # Copying keeps memory small, and a failing disk then gives an error rather than SIGBUS.
         with (
@@ -276,5 +283,5 @@ def command(
         )
     if sys.__stdout__ is None:
         raise status.Failure("standard output is closed, so the group would commit what nobody saw")
-    with open_existing(path, writable=True) as store, Printer(as_json) as printer:
+    with location.open_existing(writable=True) as store, Printer(as_json) as printer:
         _read_in_group(store, name or _only_topic(store.topics(), path), group, query, printer)

@@ -41,7 +41,7 @@ def _report(error: BaseException) -> int:
         return USAGE if isinstance(error, click.UsageError) else FAILURE
     if isinstance(error, KeyboardInterrupt | click.Abort):
         status = INTERRUPTED
-    elif isinstance(error, Error | Failure | OSError | MemoryError | ValueError):
+    elif isinstance(error, Error | Failure | OSError | MemoryError | ValueError | ImportError):
         output.note(f"Error: {describe(error)}")
         status = DAMAGE if isinstance(error, CorruptLog) else FAILURE
         # The library raises exactly ValueError for a bad argument, which here the user gave.

@@ -1,36 +1,84 @@
-"""What the commands that manage a store share: its arguments, and previews before destruction."""
+"""What the commands that manage a store share: its location, and previews before destruction."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import click
 
 import pylog
-from pylog._cli import output
-from pylog._store import LocalStore
+from pylog._cli import output, properties
+from pylog._locations import is_cluster
 
 Callback = TypeVar("Callback", bound=Callable[..., None])
 
-directory_argument = click.argument("directory", metavar="DIR")
+_KAFKA_CONFIG = "pylog.kafka_config"
 
 
-def previewed(function: Callback) -> Callback:
-    """Gives a command `execute` and `as_json`."""
-    execute = click.option("--execute", is_flag=True, help="Do it, rather than preview it.")
-    return execute(output.json_option(function))
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A path, or a cluster's URL with the settings for its clients."""
+
+    text: str
+    kafka_config: dict[str, str] | None = field(default=None, repr=False)
+
+    @property
+    def is_cluster(self) -> bool:
+        return is_cluster(self.text)
+
+    def open(self, **options: Any) -> pylog.Store:
+        return pylog.open(self.text, kafka_config=self.kafka_config, **options)
+
+    def open_existing(self, *, writable: bool = False) -> pylog.Store:
+        """Looking must be read-only, since a writable store does its maintenance as it closes."""
+        return self.open(readonly=not writable, create=False, mmap=False)
 
 
-def local(store: pylog.Store) -> LocalStore:
-    if not isinstance(store, LocalStore):
-        raise pylog.Unsupported("this command works on a directory, not on a Kafka cluster")
-    return store
+def _remember_config(context: click.Context, _: click.Parameter, path: str | None) -> None:
+    context.meta[_KAFKA_CONFIG] = path
 
 
-def open_existing(directory: str, *, writable: bool = False) -> LocalStore:
-    """Looking must be read-only, since a writable store does its maintenance as it closes."""
-    return local(pylog.open(directory, readonly=not writable, create=False, mmap=False))
+kafka_config_option = click.option(
+    "--kafka-config",
+    metavar="FILE",
+    callback=_remember_config,
+    is_eager=True,
+    expose_value=False,
+    help="Client settings for a kafka:// URL, such as TLS and SASL.",
+)
+
+
+def kafka_config_for(*locations: str) -> dict[str, str] | None:
+    """What the running command's `kafka_config_option` names."""
+    if (path := click.get_current_context().meta[_KAFKA_CONFIG]) is None:
+        return None
+    if not any(map(is_cluster, locations)):
+        raise click.UsageError("--kafka-config goes with a kafka://host:port URL")
+    return properties.read(path)
+
+
+def location_argument(metavar: str = "DIR", **attributes: Any) -> Callable[[Callback], Callback]:
+    """Gives a command `location`, and the option --kafka-config."""
+    argument = click.argument(
+        "location",
+        metavar=metavar,
+        callback=lambda _, __, text: Location(text, kafka_config_for(text)),
+        **attributes,
+    )
+    return lambda function: argument(kafka_config_option(function))
+
+
+def previewing(group: click.Group) -> Callable[[Callable[..., None]], click.Command]:
+    """A subcommand that changes what is stored: it gets `location`, `execute` and `as_json`."""
+
+    def add(function: Callable[..., None]) -> click.Command:
+        command = group.command()(location_argument()(function))
+        click.option("--execute", is_flag=True, help="Do it, rather than preview it.")(command)
+        return output.json_option(command)
+
+    return add
 
 
 def note_preview() -> None:

@@ -17,6 +17,7 @@ from pylog import _native
 from pylog._api.inputs import stage_many
 from pylog._api.store import ONE_UNLESS_IT_EXISTS
 from pylog._cli import fields, lines, output, spelling, status
+from pylog._cli.stores import Location, location_argument
 from pylog._settings import MIB, MOST_PARTITIONS, Settings, check_topic_name
 
 _BLOCK_BYTES = MIB
@@ -83,7 +84,7 @@ class _Loader:
 
     def _write(self, staging: _native.Staging, line_count: int, records: int) -> None:
         try:
-            _native.write((staging,), False, True)
+            self._topic._write(staging)
         except BaseException as error:
             first, last = self._lines_done + 1, self._lines_done + line_count
             doubt = f" Lines {first}-{last} may be stored in part, and none after them."
@@ -144,7 +145,7 @@ def _encoding(name: str) -> str:
 
 
 @click.command("write", short_help="Store a record for each line of text.")
-@click.argument("directory", metavar="DIR")
+@location_argument()
 @click.argument("name", metavar="TOPIC", type=spelling.Spelled(check_topic_name, "topic"))
 @click.argument("files", metavar="[FILE...]", nargs=-1)
 @click.option("--key-field", metavar="F", help="Take the key from this field of a JSON line.")
@@ -167,7 +168,7 @@ def _encoding(name: str) -> str:
 )
 @click.option("--keep-blank", is_flag=True, help="Store blank lines too.")
 def command(
-    directory: str,
+    location: Location,
     name: str,
     files: tuple[str, ...],
     key_field: str | None,
@@ -182,7 +183,8 @@ def command(
     """Store a record for each line of the FILEs, or of standard input.
 
     A missing store or topic is created. Line endings, UTF-16 and gzip, bzip2 or xz compression are
-    recognised. A bad line stops the command, with all the lines before it stored.
+    recognised. A bad line stops the command, with all the lines before it stored. DIR may be a
+    kafka://host:port URL.
 
     \b
     Examples:
@@ -202,7 +204,7 @@ def command(
     picker = fields.Picker(key_field, time_field, time_unit, time_zone) if picks else None
     files = files or ("-",)
     total_bytes = _total_bytes(files)
-    with pylog.open(directory) as store:
+    with location.open() as store:
         topic = _find_or_create(store, name, partitions)
         loader = _Loader(topic, fields.open_envelope if envelope else picker, keep_blank)
         try:

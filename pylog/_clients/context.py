@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from functools import cache, partial
 from typing import Protocol
 
 from pylog._api.topic import Topic, refuse_internal
@@ -12,6 +13,7 @@ from pylog._storage.commits import Commits
 from pylog._storage.log import TopicLog
 from pylog._storage.sequences import Sequences
 from pylog._storage.storage import Storage
+from pylog._storage.tables import Table
 from pylog._topics.topic import LocalTopic
 
 
@@ -26,6 +28,8 @@ class Context:
         self.sequences = Sequences(storage)
         self.clients: weakref.WeakSet[Client] = weakref.WeakSet()
         self._routes: dict[str, Route] = {}
+        self.table = cache(partial(Table, storage))
+        """An internal compacted topic, by its name."""
 
     def name_of(self, topic: str | Topic) -> str:
         if type(topic) is str and topic in self._routes:

@@ -19,6 +19,12 @@ class LocalTransaction(Transaction):
         context.storage.check_writable()
         self._context = context
 
+    def _put(self, topic: str, key: bytes, value: bytes) -> None:
+        self._check_open()
+        if topic not in self._stagings:
+            self._stagings[topic] = self._context.table(topic).new_staging()
+        self._stagings[topic].add(value, key, None, None, 0)
+
     def _commit(self) -> None:
         if self._id is None:
             self._write([])

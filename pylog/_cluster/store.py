@@ -97,6 +97,9 @@ class ClusterStore(Store):
     def _last_sequence(self, id: str) -> int | None:
         return last_sequence(self._tables, id, self._connection.deadline())
 
+    def _visible_sequence(self, id: str) -> int | None:
+        return last_sequence(self._tables, id, self._connection.deadline(), settled=False)
+
     def _read_table(self, topic: str) -> dict[bytes, bytes]:
         return dict(self._tables.read(topic, 0, self._connection.deadline()))
 

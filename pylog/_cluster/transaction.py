@@ -73,7 +73,6 @@ class ClusterTransaction(Transaction):
         self._in_doubt = False
 
     def _put(self, topic: str, key: bytes, value: bytes) -> None:
-        """Set a key in one of pylog's own topics of one partition, which is created if need be."""
         self._check_open()
         self._entries.append((topic, key, value))
 

@@ -27,14 +27,9 @@ def describe(opened: Opened) -> Document:
     """Damage that it comes by is listed rather than raised. It does not look for any."""
     damage: list[Damage] = []
     topics = [_topic(opened, name, damage) for name in opened.topics()]
-    ranges = {
-        (topic["name"], each["partition"]): range(each["start"], each["end"])
-        for topic in topics
-        for each in topic["partitions"]
-    }
     groups = []
     try:
-        groups = _groups(opened, ranges, damage)
+        groups = _groups(opened, held_offsets(topics), damage)
     except CorruptLog as error:
         damage.append(error.damage)
     return {
@@ -43,6 +38,14 @@ def describe(opened: Opened) -> Document:
         "groups": groups,
         "left_out": [] if opened.topic or opened.is_store else _left_out(opened),
         "damage": list(dict.fromkeys(map(str, damage))),
+    }
+
+
+def held_offsets(topics: list[Document]) -> dict[tuple[str, int], range]:
+    return {
+        (topic["name"], each["partition"]): range(each["start"], each["end"])
+        for topic in topics
+        for each in topic["partitions"]
     }
 
 
@@ -136,12 +139,17 @@ def _groups(
         view = partition.view()
         ranges = {(opened.topic, partition.index): range(view.start, view.end)}
     for name, offsets in sorted(committed.items()):
-        places = [place for place in sorted(offsets) if shows_all or place in ranges]
-        rows = [_progress(place, offsets[place], ranges.get(place)) for place in places]
-        if rows or shows_all:
-            lag = sum(row["lag"] or 0 for row in rows)
-            groups.append({"name": name, "lag": lag, "partitions": rows})
+        shown = {place: offsets[place] for place in offsets if shows_all or place in ranges}
+        if shown or shows_all:
+            groups.append(summarize_group(name, shown, ranges))
     return groups
+
+
+def summarize_group(
+    name: str, offsets: dict[tuple[str, int], int | None], ranges: dict[tuple[str, int], range]
+) -> Document:
+    rows = [_progress(place, offsets[place], ranges.get(place)) for place in sorted(offsets)]
+    return {"name": name, "lag": sum(row["lag"] or 0 for row in rows), "partitions": rows}
 
 
 def _progress(place: tuple[str, int], committed: int | None, held: range | None) -> Document:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from pylog._closing import Closing
 from pylog._errors import CorruptLog, StorageError
+from pylog._locations import refuse_url
 from pylog._native.directory import Directory
 from pylog._native.status import as_storage_error
 from pylog._settings import is_topic_name
@@ -106,6 +107,7 @@ def resolve(path: str | os.PathLike[str]) -> Path:
     """Raises unless it is a directory or a regular file."""
     if not os.fspath(path):
         raise ValueError("the path is empty")
+    refuse_url(path)
     with as_storage_error("open", os.fspath(path)):
         target = Path(os.path.realpath(path, strict=True))
     if not (is_directory(target) or is_file(target)):

@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from pylog._errors import Error, StorageError, Unsupported
+from pylog._locations import refuse_url
 from pylog._native import now_ms
 from pylog._native.directory import PAGE_BYTES, Directory, ignoring
 from pylog._native.journal import JOURNAL_FILE
@@ -192,6 +193,7 @@ def new_store(location: str | os.PathLike[str], timeout: float) -> Iterator[Stor
     """In a directory that is empty or does not exist. If the block raises, it is left as it was."""
     if not (given := os.fsdecode(location)):
         raise ValueError("the destination is empty")
+    refuse_url(given)
     path = os.path.realpath(given)
     with ExitStack() as undo:
         if identity.make_directories(path, timeout):
@@ -220,6 +222,7 @@ def _remove_if_empty(path: str) -> None:
 
 
 def refuse_inside(location: str | os.PathLike[str], source: str) -> None:
+    refuse_url(location)
     path = os.path.realpath(os.fsdecode(location))
     if os.fspath(location) and os.path.commonpath([path, source]) == source:
         raise ValueError(f"the destination {path} lies within the source, {source}")

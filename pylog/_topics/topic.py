@@ -75,12 +75,14 @@ class LocalTopic(NativeTopic, Topic):
         if partition is not None:
             self._index(partition)
         stage_many(staging, values, keys, headers, timestamps, partition)
+        return self._write(staging)
+
+    def _write(self, staging: Staging) -> dict[int, range]:
         _native.write((staging,), False, True)
         return staging.stored()
 
     def _write_each(self, staging: Staging) -> dict[int, range]:
-        _native.write((staging,), False, True)
-        return staging.stored()
+        return self._write(staging)
 
     def _scan(
         self,

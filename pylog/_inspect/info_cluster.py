@@ -1,0 +1,63 @@
+"""Describe a Kafka cluster, in the shape that `pylog info --json` prints. Reads no record."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import asdict
+
+from pylog._api.store import Store
+from pylog._errors import TopicNotFound
+from pylog._inspect.info import Document, held_offsets, summarize_group
+from pylog._settings import is_internal
+from pylog._values import PartitionInfo
+
+# Only the files would tell.
+_UNKNOWN: Document = {
+    "size_bytes": None,
+    "codecs": [],
+    "min_timestamp": None,
+    "max_timestamp": None,
+    "sampled": False,
+}
+
+
+def describe_cluster(store: Store) -> Document:
+    topics = []
+    for name in sorted(store._topic_names()):
+        with suppress(TopicNotFound):
+            partitions = [_partition(*each) for each in store.topic(name).describe().items()]
+            facts = {"name": name, "internal": is_internal(name), **_UNKNOWN}
+            topics.append({**facts, "histogram": None, "partitions": partitions})
+    ranges = held_offsets(topics)
+    groups = [
+        summarize_group(group.name, {**dict.fromkeys(group.lag()), **group.offsets()}, ranges)
+        for group in map(store.group, store.groups())
+    ]
+    return {
+        "kind": "cluster",
+        **describe_brokers(store),
+        "topics": topics,
+        "groups": groups,
+        "left_out": [],
+        "damage": [],
+    }
+
+
+def describe_brokers(store: Store) -> Document:
+    brokers = store.brokers()
+    controller = next((broker.id for broker in brokers if broker.is_controller), None)
+    return {"brokers": list(map(asdict, brokers)), "controller": controller}
+
+
+def _partition(index: int, info: PartitionInfo) -> Document:
+    return {
+        "partition": index,
+        "start": info.start,
+        "end": info.end,
+        "stable_end": None,
+        "segments": None,
+        **_UNKNOWN,
+        "leader": info.leader,
+        "replicas": info.replicas,
+        "isr": info.isr,
+    }

@@ -1,0 +1,1 @@
+"""Copy topics from one store to another, exactly once."""

@@ -1,0 +1,145 @@
+"""Copy between two open stores until done, or until something calls for a fresh look at both.
+
+Nothing is carried over a failure but the leases: each round asks the destination where it stands,
+just as a restarted process does.
+"""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from pylog._api.store import Store
+from pylog._api.subscription import OnDataLoss
+from pylog._errors import OffsetOutOfRange, RecordTooLarge, TopicNotFound, Unsupported
+from pylog._mirror import positions
+from pylog._mirror.lease import Lease
+from pylog._mirror.link import Link
+from pylog._mirror.reader import Portion, Reader
+from pylog._values import Offsets
+
+_log = logging.getLogger("pylog.mirror")
+
+_LOOK_INTERVAL = 2.0
+
+
+class Copier:
+    def __init__(
+        self,
+        src: Store,
+        dst: Store,
+        topics: Sequence[str] | None,
+        group: str,
+        follow: bool,
+        on_data_loss: OnDataLoss,
+    ) -> None:
+        self._src, self._dst, self._topics, self._group = src, dst, topics, group
+        self._follow, self._on_data_loss = follow, on_data_loss
+        self.copied = 0
+        self._links: dict[str, Link] = {}
+        self._leases: dict[str, Lease] = {}
+        self._in_doubt: tuple[str, Portion] | None = None
+        self._uncommitted: Offsets = {}
+        self._can_commit = True
+        self._most_records = sys.maxsize
+
+    def run_round(self, go_on: Callable[[], bool]) -> bool:
+        """True once all is copied. `go_on` is asked after every step that went well."""
+        self._link()
+        if not self._links:
+            while self._follow and go_on() and not self._names():
+                time.sleep(_LOOK_INTERVAL / 8)
+            return not self._follow
+        look_at = time.monotonic() + _LOOK_INTERVAL
+        with Reader(self._src, self._links, self._follow, self._on_data_loss) as reader:
+            while not reader.has_ended:
+                for name, portion in reader.take(self._most_records).items():
+                    if not self._store(self._links[name], portion):
+                        return False
+                self._commit_at_source()
+                if self._follow and time.monotonic() >= look_at:
+                    if not self._is_current():
+                        return False
+                    look_at = time.monotonic() + _LOOK_INTERVAL
+                if not go_on():
+                    return False
+        return True
+
+    def _names(self) -> list[str]:
+        return [name for name in self._src.topics() if self._topics is None or name in self._topics]
+
+    def _link(self) -> None:
+        for link in self._links.values():  # A copy that was fenced must not take a new topic.
+            self._leases[link.source_id].check()
+        names = self._names() if self._follow or self._topics is None else self._topics
+        links = {name: Link(self._src.topic(name), self._dst, self._group) for name in names}
+        for link in links.values():
+            if link.source_id not in self._leases:
+                self._leases[link.source_id] = Lease(
+                    self._dst, self._group, link.source_id, link.name
+                )
+            self._leases[link.source_id].hold()
+        saved = positions.load(self._dst)  # Only now can nobody else move them.
+        for link in links.values():
+            link.prepare(saved)
+            link.check_history()
+        for name, link in self._links.items():
+            if name not in links or links[name].source_id != link.source_id:
+                _log.warning("topic %r was deleted at the source; its copy stays", name)
+        self._links = links
+        self._resolve_doubt()
+        self._uncommitted = {
+            (name, index): progress.offset
+            for name, link in links.items()
+            for index, progress in link.progress.items()
+        }
+
+    def _resolve_doubt(self) -> None:
+        """Count a batch whose commit failed as far as this process saw, yet took effect."""
+        if self._in_doubt is not None:
+            (name, portion), self._in_doubt = self._in_doubt, None
+            if name in self._links and portion.moves.items() <= self._links[name].progress.items():
+                self.copied += portion.records
+
+    def _is_current(self) -> bool:
+        for link in self._links.values():
+            self._leases[link.source_id].check()
+        links = self._links.values()
+        return self._names() == list(self._links) and all(x.is_current(self._src) for x in links)
+
+    def _store(self, link: Link, portion: Portion) -> bool:
+        if not link.is_current(self._src):
+            return False
+        self._in_doubt = link.name, portion
+        try:
+            link.store(self._leases[link.source_id], portion.runs, portion.moves)
+        except (RecordTooLarge, Unsupported, ValueError) as error:
+            # Smaller batches either fit a transaction, or close in on the record to blame.
+            if portion.records > 1:
+                self._most_records = portion.records // 2
+                return False
+            for index, (record,) in portion.runs.items():
+                error.add_note(
+                    f"The destination refused offset {record.offset} of {link.name}-{index}. "
+                    "All before it is copied."
+                )
+            raise
+        self._in_doubt = None
+        self.copied += portion.records
+        self._uncommitted |= {(link.name, i): move.offset for i, move in portion.moves.items()}
+        return True
+
+    def _commit_at_source(self) -> None:
+        if not (self._uncommitted and self._can_commit):
+            return
+        try:
+            # Records that expire meanwhile are for the next read to report.
+            with suppress(OffsetOutOfRange, TopicNotFound):
+                self._src.group(self._group).seek(self._uncommitted)
+                self._uncommitted = {}
+        except Unsupported as error:
+            self._can_commit = False
+            _log.warning("not committing to group %r at the source: %s", self._group, error)

@@ -1,0 +1,67 @@
+"""The sole right to copy one topic, which the copy that started last holds.
+
+Every transaction of a mirror carries the next sequence of one id. A new copy leaps far ahead in
+that sequence, so the destination takes whatever the old copy sends later for a duplicate.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pylog._api.store import Store
+from pylog._api.transaction import Transaction
+from pylog._errors import Fenced
+
+_LEAP = 1 << 20
+
+
+class Superseded(Fenced):
+    """Unlike a broker's fencing of a slow transaction, this is final."""
+
+
+class Lease:
+    def __init__(self, dst: Store, group: str, source_id: str, topic: str) -> None:
+        digest = hashlib.sha256(group.encode()).hexdigest()[:16]
+        self._dst, self._topic = dst, topic
+        self._id = f"pylog-mirror/{source_id}/{digest}"
+        self._sequence: int | None = None
+        self._is_in_doubt = False
+
+    def hold(self) -> None:
+        """Take it or keep it. On return, no earlier transaction can still commit."""
+        while self._sequence is None:
+            # A multiple, so that copies which start together never land next to each other.
+            leap = (self._last() // _LEAP + 2) * _LEAP
+            if self._use_up(leap):
+                self._sequence = leap
+        self.check()
+        if self._is_in_doubt:
+            self._use_up(self._sequence + 1)
+            self._sequence, self._is_in_doubt = self._sequence + 1, False
+            self.check()
+
+    def check(self) -> None:
+        assert self._sequence is not None
+        if self._last() > self._sequence + 1:
+            raise Superseded(f"another copy of this mirror has taken over topic {self._topic!r}")
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """After a failure, call hold() before the next."""
+        assert self._sequence is not None and not self._is_in_doubt
+        self._is_in_doubt = True
+        with self._dst.transaction(id=self._id, sequence=self._sequence + 1) as transaction:
+            yield transaction
+        if transaction.duplicate:  # Of its own first attempt, if a broker's answer was lost.
+            self.check()
+        self._sequence, self._is_in_doubt = self._sequence + 1, False
+
+    def _last(self) -> int:
+        return self._dst._visible_sequence(self._id) or 0
+
+    def _use_up(self, sequence: int) -> bool:
+        with self._dst.transaction(id=self._id, sequence=sequence) as transaction:
+            pass
+        return not transaction.duplicate

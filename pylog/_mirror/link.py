@@ -1,0 +1,168 @@
+"""One source topic, joined to the topic of that name in the destination."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from pylog._api.store import Store
+from pylog._api.topic import Topic
+from pylog._errors import OffsetOutOfRange, TopicExists, TopicNotFound, Unsupported
+from pylog._mirror.lease import Lease
+from pylog._mirror.positions import POSITIONS_TOPIC, Progress, Saved, checksum, load
+from pylog._native import Record
+from pylog._settings import Settings
+
+_log = logging.getLogger("pylog.mirror")
+
+# They say what the records mean. The rest suit one machine or one cluster, and retention above
+# all: a spool's would remove from the copy what the copy was made to keep.
+_COPIED_SETTINGS = (
+    "cleanup_policy",
+    "compression",
+    "delete_retention_ms",
+    "min_compaction_lag_ms",
+    "max_compaction_lag_ms",
+)
+
+
+class Link:
+    """Making one changes nothing, and raises if the two topics cannot be joined."""
+
+    def __init__(self, source: Topic, dst: Store, group: str) -> None:
+        self.source, self._dst, self._group = source, dst, group
+        self.name, self.source_id, self.partitions = source.name, source.id, source.partitions
+        self.config = source.config
+        self.progress: dict[int, Progress] = {}
+        self.is_fresh = False
+        self._target_id = ""
+        self._kept_ms: int | None = None
+        with suppress(TopicNotFound):
+            self._check(dst.topic(self.name))
+
+    def _check(self, target: Topic) -> None:
+        self._target_id, count = target.id, target.partitions
+        if self._target_id == self.source_id:
+            raise ValueError(
+                f"topic {self.name!r} is the same topic at both ends: "
+                "a store cannot be mirrored into itself, or into a backup of itself"
+            )
+        has_grown = count < self.partitions and len(self._own(load(self._dst))) == count
+        if count != self.partitions and not has_grown:
+            raise TopicExists(
+                f"topic {self.name!r} has {self.partitions} partitions at the source and {count} "
+                "at the destination, so its records cannot keep their partitions"
+            )
+
+    def _own(self, saved: Sequence[Saved]) -> dict[int, Progress]:
+        own = self._group, self.source_id, self._target_id
+        return {
+            each.partition: each.progress
+            for each in saved
+            if (each.group, each.source_id, each.destination_id) == own
+        }
+
+    def prepare(self, saved: Sequence[Saved]) -> None:
+        """Create or grow the destination's topic, and find where each partition goes on."""
+        if not self._target_id:
+            self._create()
+        self._check(target := self._dst.topic(self.name))
+        if target.partitions < self.partitions:
+            target.grow(self.partitions)
+            _log.info("topic %r now has %d partitions at both ends", self.name, self.partitions)
+        self.progress = self._own(saved)
+        self.is_fresh = not self.progress
+        if self.is_fresh:
+            self._explain_fresh_start(saved)
+        self._look_at_retention(target)
+
+    def _create(self) -> None:
+        config = {name: self.config[name] for name in _COPIED_SETTINGS}
+        if not self._dst._is_replicated:
+            config["partitioner"] = self.config["partitioner"]
+        # A broker's limit is on compressed batches, so a record may be larger than its source's.
+        largest = max(self.config["max_message_bytes"], Settings().max_message_bytes)
+        config |= {"max_message_bytes": largest, "retention_ms": None, "retention_bytes": None}
+        with suppress(TopicExists):
+            self._dst.create_topic(self.name, partitions=self.partitions, **config)
+            _log.info("created topic %r at the destination, with no retention", self.name)
+
+    def _explain_fresh_start(self, saved: Sequence[Saved]) -> None:
+        earlier = [each for each in saved if each.source_id == self.source_id]
+        if groups := [each.group for each in earlier if each.destination_id == self._target_id]:
+            _log.warning(
+                "topic %r was copied here by group %r, and group %r now copies it again",
+                *(self.name, groups[0], self._group),
+            )
+        elif earlier:
+            _log.warning("topic %r was deleted at the destination: copying it afresh", self.name)
+
+    def _look_at_retention(self, target: Topic) -> None:
+        config = target.config
+        if "delete" not in config["cleanup_policy"]:
+            return
+        if config["retention_clock"] == "record":
+            self._kept_ms = config["retention_ms"]
+        if self.is_fresh and config["retention_bytes"] and not config["retain_for"]:
+            _log.warning(
+                "the destination keeps only the last %d bytes of each partition of %r",
+                *(config["retention_bytes"], self.name),
+            )
+
+    def check_history(self) -> None:
+        """Refuse a source that has other records at offsets that were copied."""
+        for index, progress in self.progress.items():
+            if progress.last_offset is None:
+                continue
+            try:
+                record = self.source.get(progress.last_offset, partition=index)
+            except OffsetOutOfRange:  # Expired; or past the end, which reading reports.
+                continue
+            if checksum(record) != progress.last_crc:
+                raise OffsetOutOfRange(
+                    f"offset {record.offset} of {self.name}-{index} is not the record that was "
+                    "copied, as after restoring the source from a backup. To copy all that it "
+                    "now holds, mirror it with another group"
+                )
+
+    def is_current(self, src: Store) -> bool:
+        """Whether both topics are still those that were joined. Raises if either is gone."""
+        source, target = src.topic(self.name), self._dst.topic(self.name)
+        now = source.id, source.partitions, target.id
+        return now == (self.source_id, self.partitions, self._target_id)
+
+    def store(
+        self, lease: Lease, runs: Mapping[int, list[Record]], moves: Mapping[int, Progress]
+    ) -> None:
+        """Commit each partition's records together with the positions after them."""
+        if runs and self.config["fsync"] is False and not self.source._is_replicated:
+            # Otherwise a power cut could give these offsets to other records.
+            with suppress(Unsupported):
+                self.source.sync()
+        with lease.transaction() as transaction:
+            for index, records in runs.items():
+                timestamps = [record.timestamp for record in records]
+                self._warn_if_expired(min(timestamps))
+                transaction.append_many(
+                    self.name,
+                    [record.value for record in records],
+                    keys=[record.key for record in records],
+                    headers=[record.headers for record in records],
+                    timestamps=timestamps,
+                    partition=index,
+                )
+            for index, progress in moves.items():
+                names = self._group, self.source_id, index, self.name, self._target_id
+                transaction._put(POSITIONS_TOPIC, *Saved(*names, progress).encode())
+        self.progress.update(moves)
+
+    def _warn_if_expired(self, timestamp: int) -> None:
+        if self._kept_ms is not None and timestamp < time.time() * 1000 - self._kept_ms:
+            _log.warning(
+                "records of %r are older than the destination's retention_ms, %d, which goes by "
+                "their own times, so it will soon remove them",
+                *(self.name, self._kept_ms),
+            )
+            self._kept_ms = None

@@ -1,0 +1,69 @@
+"""How far each partition has been copied, as the destination stores it in __pylog_mirrors.
+
+Keys and values are JSON; docs/mirror.md gives their fields.
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from typing import NamedTuple
+
+from pylog._api.store import Store
+from pylog._errors import Unsupported
+from pylog._native import Record
+
+POSITIONS_TOPIC = "__pylog_mirrors"
+_VERSION = 1
+
+
+class Progress(NamedTuple):
+    offset: int
+    """The next to copy."""
+    tombstone_offset: int = 0
+    """Tombstones below this were gone before the copy began, so it has not missed them."""
+    last_offset: int | None = None
+    last_crc: int | None = None
+    """Of the last record copied. A source that was set back has another at that offset."""
+
+
+class Saved(NamedTuple):
+    group: str
+    source_id: str
+    partition: int
+    topic: str
+    destination_id: str
+    progress: Progress
+
+    def encode(self) -> tuple[bytes, bytes]:
+        key = [self.group, self.source_id, self.partition]
+        value = {"version": _VERSION, "topic": self.topic, "destination": self.destination_id}
+        return _dump(key), _dump(value | self.progress._asdict())
+
+
+def _dump(document: object) -> bytes:
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def load(dst: Store) -> list[Saved]:
+    return [_decode(key, value) for key, value in dst._read_table(POSITIONS_TOPIC).items()]
+
+
+def _decode(key: bytes, value: bytes) -> Saved:
+    try:
+        (group, source_id, partition), facts = json.loads(key), json.loads(value)
+        if facts["version"] == _VERSION:
+            progress = Progress(*(facts[name] for name in Progress._fields))
+            return Saved(
+                group, source_id, partition, facts["topic"], facts["destination"], progress
+            )
+    except (ValueError, TypeError, KeyError):
+        pass
+    raise Unsupported(
+        f"{POSITIONS_TOPIC} holds {key[:200]!r} in a form that this pylog cannot read"
+    )
+
+
+def checksum(record: Record) -> int:
+    crc = zlib.crc32(record.timestamp.to_bytes(8, "big", signed=True))
+    return zlib.crc32(record.value or b"", zlib.crc32(record.key or b"", crc))

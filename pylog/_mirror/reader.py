@@ -1,0 +1,117 @@
+"""Read the source in batches of a bounded size, from where the destination says that it stands."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pylog._api.places import Place
+from pylog._api.store import Store
+from pylog._api.subscription import OnDataLoss
+from pylog._closing import Closing
+from pylog._errors import OffsetOutOfRange
+from pylog._mirror.link import Link
+from pylog._mirror.positions import Progress, checksum
+from pylog._native import Record
+from pylog._settings import MIB
+from pylog._storage.commits import Bookmark
+
+_BATCH_BYTES = 8 * MIB
+# A poll is limited by a count, and each of its records may be as large as the topic allows.
+_WORST_POLL_BYTES = 256 * MIB
+_WAIT = 0.25
+
+
+@dataclass
+class Portion:
+    """One topic's share of a batch. A position may move with no record, as over a marker."""
+
+    runs: dict[int, list[Record]] = field(default_factory=lambda: defaultdict(list))
+    moves: dict[int, Progress] = field(default_factory=dict)
+
+    @property
+    def records(self) -> int:
+        return sum(map(len, self.runs.values()))
+
+
+class Reader(Closing):
+    """Joins no group: the positions that count are the destination's."""
+
+    def __init__(
+        self, src: Store, links: Mapping[str, Link], follow: bool, on_data_loss: OnDataLoss
+    ) -> None:
+        self._links, self._follow = links, follow
+        largest = max(link.config["max_message_bytes"] for link in links.values())
+        self._poll_records = min(max(_WORST_POLL_BYTES // largest, 1), 500)
+        self.has_ended = False
+        stop: Place | None = None if follow else "latest"
+        self._consumer = src.consumer(
+            list(links), start="earliest", stop=stop, on_data_loss=on_data_loss
+        )
+        try:
+            self._resume()
+        except BaseException:
+            self.close()
+            raise
+
+    def _resume(self) -> None:
+        """A first copy takes what there is. A partition added later is owed from its beginning.
+
+        seek() would not do, since it forgives the tombstones that the mirror has missed.
+        """
+        assignment = self._consumer._assignment
+        for name, index in self._consumer.assignment():
+            if not (link := self._links[name]).is_fresh:
+                progress = link.progress.get(index, Progress(0))
+                bookmark = Bookmark(progress.offset, progress.tombstone_offset)
+                assignment.followers[name, index].move_to(bookmark)
+        assignment.nudge()
+
+    def take(self, most_records: int) -> dict[str, Portion]:
+        """What has come since the links' positions. Following, it waits only briefly for any."""
+        portions: dict[str, Portion] = defaultdict(Portion)
+        room_bytes, timeout = _BATCH_BYTES, _WAIT if self._follow else None
+        while room_bytes > 0 and most_records > 0:
+            if not (records := self._poll(min(self._poll_records, most_records), timeout)):
+                self.has_ended = timeout is None
+                break
+            for record in records:
+                portions[record.topic].runs[record.partition].append(record)
+                room_bytes -= _memory_bytes(record)
+            most_records, timeout = most_records - len(records), 0
+        for (name, index), offset in self._consumer.positions().items():
+            before = self._links[name].progress.get(index)
+            if before is None or before.offset != offset:
+                run = portions[name].runs.get(index)
+                portions[name].moves[index] = self._progress(name, index, offset, before, run)
+        return portions
+
+    def _poll(self, max_records: int, timeout: float | None) -> list[Record]:
+        try:
+            return self._consumer.poll(max_records=max_records, timeout=timeout)
+        except OffsetOutOfRange as error:
+            error.add_note(
+                "To go on without records that are gone, mirror with --on-data-loss skip "
+                "(on_data_loss='skip'). To start afresh, mirror with another group."
+            )
+            raise
+
+    def _progress(
+        self, name: str, index: int, offset: int, before: Progress | None, run: list[Record] | None
+    ) -> Progress:
+        bookmark = self._consumer._assignment.followers[name, index].bookmark(offset)
+        progress = (before or Progress(0))._replace(**bookmark._asdict())
+        if run:
+            progress = progress._replace(last_offset=run[-1].offset, last_crc=checksum(run[-1]))
+        return progress
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+def _memory_bytes(record: Record) -> int:
+    size_bytes = 200 + len(record.key or b"") + len(record.value or b"")
+    for name, value in record.headers:
+        size_bytes += 150 + len(name) + len(value or b"")
+    return size_bytes

@@ -1,0 +1,120 @@
+"""What only a directory can show: restored backups, dropped tombstones, and limits."""
+
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+import pylog
+from tests.support.command_line import run
+from tests.support.mirrors import contents, fill, values
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def copy(tmp_path):
+    with pylog.open(tmp_path / "copy") as opened:
+        yield opened
+
+
+def test_all_topics_but_the_internal_ones_are_copied(store, path, copy, tmp_path):
+    fill(store.create_topic("a", partitions=2), 10)
+    store.create_topic("empty")
+    store.group("billing").seek("latest", topic="a")
+    assert "Copied 10 records." in run("mirror", path, tmp_path / "copy").err
+    assert copy.topics() == ["a", "empty"]
+    assert copy.groups() == []
+    assert pylog.verify(tmp_path / "copy").ok
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"topics": "missing"}, pylog.TopicNotFound),
+        ({"topics": "missing", "follow": True}, pylog.TopicNotFound),
+        ({"topics": "__consumer_offsets"}, ValueError),
+        ({"topics": []}, ValueError),
+        ({"topics": b"events"}, TypeError),
+        ({"group": ""}, ValueError),
+        ({"on_data_loss": "ignore"}, ValueError),
+    ],
+)
+def test_a_bad_call_creates_nothing(topic, path, tmp_path, options, error):
+    with pytest.raises(error):
+        pylog.mirror(path, tmp_path / "new", **options)
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_missing_source_is_not_created(tmp_path):
+    with pytest.raises(pylog.StorageError):
+        pylog.mirror(tmp_path / "typo", tmp_path / "new", follow=True)
+    assert list(Path(tmp_path).iterdir()) == []
+
+
+def test_a_source_restored_from_a_backup_is_refused(store, topic, copy, tmp_path, caplog):
+    topic.append(b"a")
+    store.backup(tmp_path / "restored")
+    topic.append(b"b")
+    pylog.mirror(store, copy)
+    with pylog.open(tmp_path / "restored") as restored:
+        with pytest.raises(pylog.OffsetOutOfRange):
+            pylog.mirror(restored, copy)
+        restored.topic("events").append_many([b"c", b"d"])
+        with pytest.raises(pylog.OffsetOutOfRange, match="not the record that was copied"):
+            pylog.mirror(restored, copy)
+        assert pylog.mirror(restored, copy, group="again") == 3
+    assert "copies it again" in caplog.text
+
+
+def _drop_tombstones(topic, clock):
+    for _ in range(2):
+        clock.advance(60_000)
+        topic.maintain()
+
+
+def test_a_tombstone_dropped_uncopied_is_reported(clock, store, copy):
+    topic = store.create_topic("users", cleanup_policy="compact", delete_retention_ms=1)
+    topic.append(b"here", key="ann")
+    pylog.mirror(store, copy)
+    topic.append_many([None, b"here"], keys=["ann", "bob"])
+    _drop_tombstones(topic, clock)
+    with pytest.raises(pylog.OffsetOutOfRange, match="tombstones"):
+        pylog.mirror(store, copy)
+
+
+def test_a_first_copy_resumes_past_tombstones_dropped_before_it_began(clock, store, copy):
+    topic = store.create_topic("users", cleanup_policy="compact", delete_retention_ms=1)
+    topic.append_many([b"a", b"b" * 5000, None, b"d"], keys=list("abcd"))
+    _drop_tombstones(topic, clock)
+    target = copy.create_topic("users", max_message_bytes=1000)
+    with pytest.raises(pylog.RecordTooLarge):
+        pylog.mirror(store, copy)
+    target.configure(max_message_bytes=MIB)
+    assert pylog.mirror(store, copy) == 2
+    assert values(copy, "users") == [b"a", b"b" * 5000, b"d"]
+
+
+def test_batches_shrink_to_the_destinations_largest_transaction(store, topic, copy):
+    fill(topic, 3000)
+    copy.set_defaults(max_transaction_bytes=4096)
+    assert pylog.mirror(store, copy) == 3000
+    assert contents(copy, "events") == contents(store, "events")
+
+
+def test_memory_does_not_grow_with_the_backlog(store, copy):
+    store.create_topic("events", fsync=False).append_many([bytes(100_000)] * 1000)
+    tracemalloc.start()
+    try:
+        assert pylog.mirror(store, copy) == 1000
+        assert tracemalloc.get_traced_memory()[1] < 50 * MIB
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_read_only_source_is_copied_without_a_commit(store, topic, path, copy, caplog):
+    topic.append(b"a")
+    with pylog.open(path, readonly=True) as readonly:
+        assert pylog.mirror(readonly, copy) == 1
+    assert "not committing" in caplog.text
+    assert store.groups() == []
