@@ -3,14 +3,18 @@
 import errno
 import gc
 import random
+from contextlib import suppress
 
 import pytest
 
 import pylog
+from pylog._native.directory import Directory
+from pylog._native.files import File
 from tools.faults import file_calls
 from tools.faults.operations import OPERATIONS
 from tools.faults.trials import Trials, workbench
 from tools.soak import failing_calls
+from tools.soak.stage import Failure
 
 SAMPLE = 20
 
@@ -27,6 +31,23 @@ def test_a_failed_call_is_raised_or_harmless_and_loses_and_leaks_nothing(trials_
     syncs = [fault for fault in trials.faults if fault[1:] == ("sync", errno.EIO, False)]
     sample = random.Random(name).sample(trials.faults, min(SAMPLE, len(trials.faults)))
     assert sum(map(trials.run, syncs[:6] + sample)) > 0
+
+
+@pytest.mark.parametrize(
+    ("owner", "call", "complaint"),
+    [(File, "sync", "a failed sync became"), (Directory, "sync_directory", "never synced again")],
+)
+def test_a_sync_whose_failure_is_hidden_is_caught(trials_of, monkeypatch, owner, call, complaint):
+    def sync_and_hide(*arguments):
+        with suppress(pylog.StorageError):
+            sync(*arguments)
+
+    sync = owner.sync
+    monkeypatch.setattr(owner, "sync", sync_and_hide)
+    trials = trials_of("configure")
+    (fault,) = (fault for fault in trials.faults if fault[1:] == (call, errno.EIO, False))
+    with pytest.raises(Failure, match=complaint):
+        trials.run(fault)
 
 
 def test_the_soak_counts_what_it_did(tmp_path):

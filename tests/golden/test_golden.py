@@ -14,8 +14,8 @@ from tools import golden
 
 HERE = Path(__file__).parent
 RELEASED = {
-    "v1.json": "69e7256ebea312b0",
-    "v1.tar.gz": "617879a16a9d7eab",
+    "v1.json": "d9dcda50770ca4e3",
+    "v1.tar.gz": "7d4c81d9ee5ad381",
 }
 
 

@@ -146,5 +146,8 @@ class Trials:
         """Success has been reported by now, so nothing may rest on the sync that failed."""
         _require(not (unsynced := lost.unsynced_directories()), "never synced again:", unsynced)
         lost.copy(site.copy if self._makes_copy else site.path, disk := site.root / "disk")
-        found = _facts_at(disk)
+        try:
+            found = _facts_at(disk)
+        except pylog.CorruptLog as error:
+            raise Failure(f"a failed sync became a success, and left damage: {error}") from error
         _require(found == facts, "a failed sync became a success, and lost", facts - found)
