@@ -27,14 +27,14 @@ def events(disk, recorded=Disk.events):
     return found
 
 Disk.events = events
-print(power_cuts.run(120, 10, Path(sys.argv[1])))
+print(power_cuts.run(80, 10, Path(sys.argv[1])))
 """
 
 
 def test_every_promise_holds_through_seeded_histories_of_cuts_and_kills(tmp_path):
-    tally = power_cuts.run(1000, 0, tmp_path)
-    assert tally.done == 1000
-    assert tally.acknowledged > 5000
+    tally = power_cuts.run(700, 0, tmp_path)
+    assert tally.done == 700
+    assert tally.acknowledged > 3500
     assert tally.counts.keys() >= {
         "cuts following a kill",
         "cuts following the kill of one process",

@@ -48,10 +48,16 @@ def read_model(store: pylog.Store) -> Model:
     return model
 
 
+def read_unrecovered(path: Path) -> Model:
+    """It may be less than recovery keeps: it stops where the journal has filled a hole in a log."""
+    with pylog.open(path, readonly=True) as store:
+        return read_model(store)
+
+
 def check(path: Path, step: Step, rng: Random) -> tuple[Model, int]:
     """Gives what recovery found, and how many promised records were in it.
 
-    verify() and a read-only store each work out from the files what recovery would, so they take
+    verify() and a read-only store each work without recovery, so they take
     turns to go first. A cut while the store was being made may have left neither anything to open.
     """
     turn = rng.choice(["verify first", "verify first", "read first", "verify last"])
@@ -59,8 +65,7 @@ def check(path: Path, step: Step, rng: Random) -> tuple[Model, int]:
         if turn == "verify first":
             _verify(path)
         elif turn == "read first":
-            with pylog.open(path, readonly=True) as store:
-                compare(read_model(store), step)
+            compare(read_unrecovered(path), step)
     with pylog.open(path, mmap=rng.random() < 0.5) as store:
         found = read_model(store)
         promised = compare(found, step)

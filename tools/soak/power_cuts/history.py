@@ -31,6 +31,8 @@ _LIVES = 6
 _STEPS_A_LIFE = 14
 _CUTS_A_LIFE = 24
 _STORE = "store"
+_KILL_OF_ONE = "the kill of one process"
+"""Another outlives it, so that the pages and their locks still count."""
 _USERS_BYTE = 1  # See csrc/hold.h.
 
 
@@ -43,9 +45,9 @@ class Cut(NamedTuple):
 class _Start(NamedTuple):
     disk: Disk
     model: Model
-    killed_in: Step | None = None
-    has_survivor: bool = False
-    """Whether some process outlived the kill, so that the pages and their locks still count."""
+    follows: str | None = None
+    in_doubt: Step | None = None
+    """A step whose outcome does not stand until a writer has seen it."""
 
 
 class History:
@@ -69,7 +71,7 @@ class History:
         self._date_logs(disk.root)
         with ExitStack() as stack:
             stack.callback(workload.abandon)
-            if start.has_survivor:
+            if start.follows == _KILL_OF_ONE:
                 stack.enter_context(_surviving_process(disk.root / _STORE))
             stack.enter_context(disk.recording(pages=True))
             for number in range(_STEPS_A_LIFE):
@@ -81,14 +83,14 @@ class History:
             return steps, read_image(disk.root)
 
     def _first_step(self, workload: Workload, start: _Start) -> Step:
-        if start.killed_in is None:
+        if start.in_doubt is None:
             return workload.step(workload.recover if self._rng.random() < 0.5 else None)
-        if start.has_survivor:
-            workload.take_over(start.killed_in)
+        if start.follows == _KILL_OF_ONE:
+            workload.take_over(start.in_doubt)
         else:
             workload.recover()
-        # What the kill left is in doubt until it has been seen.
-        return start.killed_in._replace(name="recover")
+        workload.model = workload.model.unsettled_since(start.in_doubt.before)
+        return start.in_doubt._replace(name="recover")
 
     def _cut(
         self, life: int, start: _Start, steps: list[Step], files: Image
@@ -110,9 +112,11 @@ class History:
                 self.doing = f"{where}, after a cut"
                 keeps = rng.choices([at_random(rng), nothing, everything], [18, 1, 1])[0]
                 found, cut = self._check(image := moment.image(keeps), step)
-                yield cut._replace(cases=cut.cases + _cases_of(life, start))
+                if start.follows:
+                    cut.cases.append(f"following {start.follows}")
+                yield cut
             if number == last and not is_kill:
-                following = _Start(Disk(write_image(image, target)), found)
+                following = self._restart(write_image(image, target), found, step)
             elif number == last:
                 self.doing = f"{where}, after a kill"
                 following = self._kill(moment, step, target)
@@ -121,10 +125,16 @@ class History:
         shutil.rmtree(start.disk.root)
         return following
 
+    def _restart(self, root: Path, found: Model, step: Step) -> _Start:
+        is_plain = not found.topics or checker.read_unrecovered(root / _STORE) == found
+        return _Start(Disk(root), found, "a cut", None if is_plain else step)
+
     def _kill(self, moment: Moment, step: Step, target: Path) -> _Start:
         found, _ = self._check(moment.image(everything), step)
         has_survivor = step.name not in ("open", "recover") and self._rng.random() < 0.5
-        return _Start(moment.resume(target), found, step, has_survivor)
+        return _Start(
+            moment.resume(target), found, _KILL_OF_ONE if has_survivor else "a kill", step
+        )
 
     def _check(self, image: Image, step: Step) -> tuple[Model, Cut]:
         root = self._date_logs(write_image(image, self._scratch / "cut"))
@@ -156,12 +166,6 @@ def _weights(events: list[Event]) -> list[float]:
         (0.2 if event.name == "store" else 1) * (step > 0) / math.sqrt(lengths[step] + 2)
         for step, event in zip(steps, events, strict=True)
     ]
-
-
-def _cases_of(life: int, start: _Start) -> list[str]:
-    if start.killed_in is None:
-        return ["following a cut"] if life else []
-    return ["following the kill of one process" if start.has_survivor else "following a kill"]
 
 
 def _remove(root: Path) -> set[str]:

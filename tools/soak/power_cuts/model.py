@@ -35,6 +35,8 @@ class Log(NamedTuple):
     end: int = 0
     rows: tuple[Row, ...] = ()
     """Without those that compaction has dropped, but with those below the start."""
+    may_return: frozenset[Row] = frozenset()
+    """Dropped by a compaction that was killed, and that a cut may still undo."""
 
     def outline(self) -> str:
         return f"offsets {[row.offset for row in self.rows]} of {self.start} to {self.end}"
@@ -53,6 +55,16 @@ class Model:
 
     def with_log(self, place: Place, log: Log) -> Model:
         return replace(self, logs={**self.logs, place: log})
+
+    def unsettled_since(self, earlier: Model) -> Model:
+        """With whatever has been dropped since then free to return."""
+        model = self
+        for place in self.logs.keys() & earlier.logs.keys():
+            log, old = self.logs[place], earlier.logs[place]
+            dropped = old.may_return.union(old.rows).difference(log.rows)
+            may_return = frozenset(row for row in dropped if row.offset < log.end)
+            model = model.with_log(place, log._replace(may_return=may_return))
+        return model
 
     @property
     def facts(self) -> tuple[object, ...]:
@@ -114,7 +126,7 @@ def _compare_log(place: Place, found: Log, old: Log, new: Log) -> None:
         f"{place} starts at {found.start}, not within {old.start} to {new.start}",
     )
     held, span = set(found.rows), range(found.start, found.end)
-    history = sorted(row for row in {*old.rows, *new.rows} if row.offset in span)
+    history = sorted(row for row in {*old.rows, *new.rows, *old.may_return} if row.offset in span)
     if list(found.rows) != [row for row in history if row in held]:
         strays = [row.offset for row in held.difference(history)]
         raise Failure(f"{place} has records out of order, altered or resurrected: {strays}")
