@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from pylog._api.store import Store
 from pylog._api.subscription import OnDataLoss
-from pylog._errors import OffsetOutOfRange, RecordTooLarge, TopicNotFound, Unsupported
+from pylog._errors import OffsetOutOfRange, RecordTooLarge, TopicFull, TopicNotFound, Unsupported
 from pylog._mirror import positions
 from pylog._mirror.lease import Lease
 from pylog._mirror.link import Link
@@ -116,8 +116,8 @@ class Copier:
         self._in_doubt = link.name, portion
         try:
             link.store(self._leases[link.source_id], portion.runs, portion.moves)
-        except (RecordTooLarge, Unsupported, ValueError) as error:
-            # Smaller batches either fit a transaction, or close in on the record to blame.
+        except (RecordTooLarge, TopicFull, Unsupported, ValueError) as error:
+            # Smaller batches either fit the destination, or close in on the record to blame.
             if portion.records > 1:
                 self._most_records = portion.records // 2
                 return False
@@ -129,6 +129,7 @@ class Copier:
             raise
         self._in_doubt = None
         self.copied += portion.records
+        self._most_records = min(self._most_records + self._most_records // 8 + 1, sys.maxsize)
         self._uncommitted |= {(link.name, i): move.offset for i, move in portion.moves.items()}
         return True
 

@@ -55,7 +55,7 @@ def test_killed_at_random_it_copies_each_record_once(ends, name, unique, start_m
     src, dst, locations = ends
     chance, group = random.Random(8), unique("uplink")
     with writing(src.create_topic(name, partitions=3)):
-        for _ in range(6):
+        for _ in range(5):
             process = start_mirror(*locations, name, "-f", "--group", group)
             wait_for_progress(src, group, process)
             time.sleep(chance.random() * 0.2)

@@ -1,6 +1,8 @@
 """What only a directory can show: restored backups, dropped tombstones, and limits."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -100,6 +102,33 @@ def test_batches_shrink_to_the_destinations_largest_transaction(store, topic, co
     copy.set_defaults(max_transaction_bytes=4096)
     assert pylog.mirror(store, copy) == 3000
     assert contents(copy, "events") == contents(store, "events")
+
+
+def test_a_destination_that_is_a_spool_takes_all_that_fits(store, topic, copy):
+    topic.append_many([b"%1000d" % number for number in range(300)])
+    copy.create_topic("events", retention_bytes=100_000, retain_for="reader")
+    received = []
+    with copy.consumer("events", group="reader") as consumer:
+        while len(received) < 300:
+            with suppress(pylog.TopicFull):
+                pylog.mirror(store, copy)
+            records = consumer.poll(timeout=0)
+            assert records
+            received += [record.value for record in records]
+            consumer.commit()
+    assert received == values(store, "events")
+
+
+def test_copies_that_start_together_never_double_or_drop_a_record(store, topic, copy):
+    def race(_):
+        with suppress(pylog.Fenced):
+            pylog.mirror(store, copy)
+
+    with ThreadPoolExecutor(4) as pool:
+        for seed in range(15):
+            fill(topic, 200, seed)
+            list(pool.map(race, range(4)))
+            assert contents(copy, "events") == contents(store, "events")
 
 
 def test_memory_does_not_grow_with_the_backlog(store, copy):
