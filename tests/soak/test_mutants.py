@@ -13,7 +13,7 @@ def test_each_bug_still_fits_the_source_and_its_test_exists(bug):
     assert planted != source
     if not bug.is_in_c:
         compile(planted, bug.path, "exec")
-    path, name = bug.test.split("::")
+    path, name = bug.test.partition("[")[0].split("::")
     assert f"def {name}(" in (PROJECT / path).read_text()
 
 

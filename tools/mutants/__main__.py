@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import tempfile
 from pathlib import Path
 
@@ -28,6 +29,7 @@ def main(names: tuple[str, ...], timeout: float) -> None:
     """Plant these bugs, or all, in a scratch copy. CC="ccache cc" makes it much quicker."""
     bugs = [bug for bug in BUGS if not names or bug.name in names]
     caught = 0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="pylog-mutants-") as scratch:
         tree = Tree(Path(scratch), timeout)
         tree.copy_project()

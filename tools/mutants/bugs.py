@@ -133,6 +133,14 @@ BUGS = [
         _HISTORIES,
     ),
     Bug(
+        "half-saved-state-trusted",
+        "csrc/recovery.c",
+        "    PL_TRY(pl_state_finish_save(root, partition->directory, error));\n",
+        "",
+        "tests/crash/test_cuts_after_kills.py::"
+        "test_no_segment_is_deleted_on_the_word_of_a_trim_that_was_never_synced",
+    ),
+    Bug(
         "partition-without-directory-sync",
         "pylog/_storage/directories.py",
         "                state.sync()\n            directory.sync(path)\n",
@@ -188,6 +196,6 @@ BUGS = [
         "pylog/_clients/transaction.py",
         "self._sequence <= last",
         "self._sequence < last",
-        "tests/transactions/test_idempotence.py::test_only_a_higher_sequence_commits",
+        "tests/contract/clients/test_sequences.py::test_only_a_higher_sequence_commits[local]",
     ),
 ]
