@@ -37,6 +37,7 @@ static PyObject *guards_hold(PyObject *Py_UNUSED(module), PyObject *packed) {
 static PyMethodDef functions[] = {
     {"bind", bind, METH_VARARGS, NULL},
     {"compress", py_compress, METH_VARARGS, NULL},
+    {"convert_messages", py_convert_messages, METH_VARARGS, NULL},
     {"decode_headers", py_decode_headers, METH_O, NULL},
     {"guards_hold", guards_hold, METH_O, NULL},
     {"write", py_write, METH_VARARGS, NULL},

@@ -44,6 +44,10 @@ bool py_sort_arguments(const py_signature *signature, PyObject *const *arguments
 /* record.c */
 extern PyTypeObject py_record_type;
 PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *record);
+/* One that the collector does not track, so of bytes and text only. Takes no reference. */
+PyObject *py_record_of(PyObject *topic, int32_t partition, int64_t offset, int64_t timestamp,
+                       PyObject *key, PyObject *value, PyObject *headers);
+PyObject *py_convert_messages(PyObject *module, PyObject *arguments);
 PyObject *py_decode_headers(PyObject *module, PyObject *encoded);
 
 /* mapping.c */

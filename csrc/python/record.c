@@ -80,11 +80,14 @@ PyObject *py_decode_headers(PyObject *Py_UNUSED(module), PyObject *encoded) {
     return headers;
 }
 
+static py_record *allocate(void) {
+    return spare_count > 0
+               ? (py_record *)PyObject_Init((PyObject *)spares[--spare_count], &py_record_type)
+               : PyObject_GC_New(py_record, &py_record_type);
+}
+
 PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *record) {
-    py_record *self =
-        spare_count > 0
-            ? (py_record *)PyObject_Init((PyObject *)spares[--spare_count], &py_record_type)
-            : PyObject_GC_New(py_record, &py_record_type);
+    py_record *self = allocate();
     if (!self)
         return NULL;
     self->tracked = false;
@@ -116,22 +119,14 @@ static PyObject *as_pairs(PyObject *headers) {
     return pairs;
 }
 
-static PyObject *record_construct(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"topic", "partition", "offset",  "timestamp",
-                            "key",   "value",     "headers", NULL};
-    PyObject *topic, *key = Py_None, *value = Py_None, *headers = NULL;
-    int partition;
-    long long offset, timestamp;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "UiLL|OOO:Record", names, &topic,
-                                     &partition, &offset, &timestamp, &key, &value, &headers) ||
-        !(headers = as_pairs(headers)))
-        return NULL;
-    py_record *self = (py_record *)type->tp_alloc(type, 0);
+PyObject *py_record_of(PyObject *topic, int32_t partition, int64_t offset, int64_t timestamp,
+                       PyObject *key, PyObject *value, PyObject *headers) {
+    py_record *self = (headers = as_pairs(headers)) ? allocate() : NULL;
     if (!self) {
-        Py_DECREF(headers);
+        Py_XDECREF(headers);
         return NULL;
     }
-    self->tracked = true;
+    self->tracked = false;
     self->topic = Py_NewRef(topic);
     self->partition = partition;
     self->offset = offset;
@@ -140,6 +135,24 @@ static PyObject *record_construct(PyTypeObject *type, PyObject *arguments, PyObj
     self->value = Py_NewRef(value);
     self->headers = headers;
     return (PyObject *)self;
+}
+
+static PyObject *record_construct(PyTypeObject *Py_UNUSED(type), PyObject *arguments,
+                                  PyObject *keywords) {
+    static char *names[] = {"topic", "partition", "offset",  "timestamp",
+                            "key",   "value",     "headers", NULL};
+    PyObject *topic, *key = Py_None, *value = Py_None, *headers = NULL;
+    int partition;
+    long long offset, timestamp;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "UiLL|OOO:Record", names, &topic,
+                                     &partition, &offset, &timestamp, &key, &value, &headers))
+        return NULL;
+    PyObject *self = py_record_of(topic, partition, offset, timestamp, key, value, headers);
+    if (self) {
+        ((py_record *)self)->tracked = true;
+        PyObject_GC_Track(self);
+    }
+    return self;
 }
 
 static void release(py_record *self) {

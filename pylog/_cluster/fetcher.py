@@ -1,14 +1,13 @@
 """Fetch for a consumer's partitions, with a client that belongs to no group.
 
 The client would carry on in a topic that was deleted and made again. So nothing that it gives is
-handed over until the topics have been looked up once more, which happens beside the decoding.
+handed over until the topics have been looked up once more.
 """
 
 from __future__ import annotations
 
 from concurrent import futures
 from contextlib import suppress
-from itertools import groupby
 
 import confluent_kafka as kafka
 from confluent_kafka import KafkaError, KafkaException, Message
@@ -22,11 +21,13 @@ from pylog._cluster.follower import ClusterFollower
 from pylog._cluster.subscription import ClusterSubscription
 from pylog._cluster.waiting import Deadline, in_thread
 from pylog._errors import Error
-from pylog._native import guards_hold
+from pylog._native import convert_messages, guards_hold
 from pylog._native.directory import Words
 from pylog._values import TopicPartition
 
-_MESSAGES_PER_REFILL = 20_000
+# Few enough to be freed before the cycle collector takes an interest in them.
+_MESSAGES_PER_CALL = 500
+_CALLS_PER_REFILL = 40
 _QUIET_BEFORE_CHECK = 1.0
 _SLICE = 0.025
 
@@ -94,24 +95,28 @@ class ClusterFetcher(Fetcher[ClusterFollower]):
         try:
             with self._connection.in_use():
                 self._reassign()
-                messages, self._inbox = self._inbox, []
-                if self._client is not None:
-                    messages += self._client.consume(_MESSAGES_PER_REFILL, 0)
-            if messages or self._quiet.has_passed:
-                self._is_checked = False
-                self._check = in_thread(self._subscription.look_again)
-            self._distribute(messages)
+                has_news = self._client is not None and self._drain(self._client)
         except BaseException as error:
             self._restart_all()
             if isinstance(error, KafkaException):
                 raise self._connection.translate(error.args[0], "fetch records") from None
             raise
+        if self._quiet.has_passed:
+            self._is_checked = False
         behind = [each.name for each in self.followers if each.is_behind]
-        if messages or not behind:
+        if has_news or not behind:
             self._stall.renew()
         elif self._stall.has_passed:
             self._stall.renew()
             raise self._connection.timed_out(f"read {behind[0]}")
+
+    def _drain(self, client: kafka.Consumer) -> bool:
+        messages, self._inbox = self._inbox, []
+        self._distribute(messages)
+        for _ in range(_CALLS_PER_REFILL):
+            if self._distribute(client.consume(_MESSAGES_PER_CALL, 0)) < _MESSAGES_PER_CALL:
+                break
+        return not self._is_checked
 
     def _restart_all(self) -> None:
         """An interrupt may have swallowed messages, which the client would not give again."""
@@ -148,15 +153,20 @@ class ClusterFetcher(Fetcher[ClusterFollower]):
         self._assigned.update(added)
         self._stall.renew()
 
-    def _distribute(self, messages: list[Message]) -> None:
-        names = self._subscription.names
-        by_topic = groupby(messages, Message.topic) if len(names) > 1 else [(names[0], messages)]
-        for name, of_topic in by_topic:
-            for index, run in groupby(of_topic, Message.partition):
-                if (follower := self._assigned.get((name, index))) is not None:  # type: ignore[arg-type]
-                    follower.accept(list(run))
-                else:
-                    self._raise_if_grave(next(run).error())
+    def _distribute(self, messages: list[Message]) -> int:
+        has_several_topics, done = len(self._subscription.names) > 1, 0
+        while done < len(messages):
+            first, self._is_checked = messages[done], False
+            follower = self._assigned.get((first.topic() or "", first.partition() or 0))
+            if follower is None:
+                self._raise_if_grave(first.error())
+            elif records := convert_messages(messages, done, *follower.place, has_several_topics):
+                follower.accept(records)
+                done += len(records) - 1
+            else:
+                follower.note(first)
+            done += 1
+        return done
 
     def _raise_if_grave(self, error: KafkaError | None) -> None:
         if error and (error.fatal() or error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED):

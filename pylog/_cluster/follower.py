@@ -64,31 +64,24 @@ class ClusterFollower(Follower):
         """Whether the cluster is known to owe it something."""
         return self.held.start <= self.fetched < min(self.held.stop, self.stop)
 
-    def accept(self, messages: list[Message]) -> None:
-        """What the client gave for this partition, in order: records, and events among them."""
-        while messages and not (self.must_restart or self._trouble):
-            event = next(filter(Message.error, messages), None)
-            count = len(messages) if event is None else _index_of(event, messages)
-            if count:
-                self._extend(reading.to_records(*self.place, messages[:count]))
-            if event is not None:
-                self._note(event)
-            messages = messages[count + 1 :]
-        if self.fetched > self.held.stop and self.fetched > self._base:
-            self.held = range(self.held.start, self.fetched)
+    def accept(self, records: list[Record]) -> None:
+        if not (self.must_restart or self._trouble):
+            self.release_if_stale()
+            self._records += records
+            self._advance(records[-1].offset + 1)
 
-    def _extend(self, records: list[Record]) -> None:
-        self.release_if_stale()
-        self._records = self._records + records if self._records else records
-        self.fetched = records[-1].offset + 1
+    def _advance(self, offset: int) -> None:
+        self.fetched = max(self.fetched, offset)
+        self.held = range(self.held.start, max(self.held.stop, offset))
 
-    def _note(self, event: Message) -> None:
+    def note(self, event: Message) -> None:
+        if self.must_restart or self._trouble:
+            return
         error = event.error()
         assert error is not None
         if error.code() == KafkaError._PARTITION_EOF:
             # Only this tells of markers and aborted records at the end.
-            self.fetched = max(self.fetched, event.offset() or 0)
-            self.held = range(self.held.start, max(self.held.stop, event.offset() or 0))
+            self._advance(event.offset() or 0)
         elif errors.kind_of(error) not in (TopicNotFound, Unavailable):
             self._trouble = error
 
@@ -147,10 +140,6 @@ class ClusterFollower(Follower):
         if self._base < self.position <= self.fetched:
             self._base = self.position
             self._records = self._records[bisect_left(self._records, self._base, key=_OFFSET) :]
-
-
-def _index_of(event: Message, messages: list[Message]) -> int:
-    return next(index for index, message in enumerate(messages) if message is event)
 
 
 def checked_offset_at(topic: ClusterTopic, index: int, held: range, spot: Spot) -> int:

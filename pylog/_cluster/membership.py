@@ -207,14 +207,23 @@ class ClusterMembership:
     # The rest runs in the member's thread.
 
     def _run(self) -> None:
-        with suppress(RuntimeError):  # The store has closed the client.
+        with suppress(KafkaException, RuntimeError):  # The store has closed the client.
             while not self.is_leaving:
                 self._serve()
                 try:
                     self._listen()
                 except KafkaException as error:
                     self._fail(error.args[0])
+            self._say_farewell()
         futures.wait([self._connection.clients.discard(self._client)])
+
+    def _say_farewell(self) -> None:
+        """close() alone may not tell the group, which would then wait out the session."""
+        self._subscribed, deadline = False, Deadline(_SESSION_MS / 1000)
+        self._client.unsubscribe()
+        self._client.poll(0)
+        while self._client.memberid() and not deadline.has_passed:
+            self._client.poll(_TICK / 4)
 
     def _serve(self) -> None:
         with suppress(queue.Empty):

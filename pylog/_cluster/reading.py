@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -13,7 +13,7 @@ from pylog._cluster.connection import Connection
 from pylog._cluster.metadata import Layout
 from pylog._cluster.waiting import SLICE, Deadline
 from pylog._errors import Closed, CorruptLog, TopicNotFound, Unavailable
-from pylog._native import Record
+from pylog._native import Record, convert_messages
 from pylog._values import Damage
 
 _RECORDS_PER_RUN = 2000
@@ -31,14 +31,6 @@ SETTINGS = {
     "fetch.wait.max.ms": 5,
 }
 DEFAULTS = {"fetch.error.backoff.ms": 50}
-
-
-def to_records(topic: str, index: int, messages: Iterable[Message]) -> list[Record]:
-    """Of messages from one partition, none of which is an error."""
-    return [
-        Record(topic, index, m.offset(), m.timestamp()[1], m.key(), m.value(), m.headers())  # type: ignore[arg-type]
-        for m in messages
-    ]
 
 
 def failure(
@@ -111,7 +103,7 @@ class _Reader:
         events = list(filter(Message.error, messages))
         if events:
             messages = [message for message in messages if not message.error()]
-        run = to_records(self._topic.name, self._index, messages)
+        run = convert_messages(messages, 0, self._topic.name, self._index, False)
         if run:
             self._next = run[-1].offset + 1
         for event in events:

@@ -31,9 +31,6 @@ _ABORTING = 2.0
 # A crashed writer's transaction holds up its partitions' readers until it has timed out.
 _BRIEF_MS, _LONG_MS = 10_000, 60_000
 
-# Closing a writer that has been fenced is routine.
-warnings.filterwarnings("ignore", "Producer abort_transaction failed", module=r"pylog\._cluster")
-
 
 class Purpose(NamedTuple):
     id: str | None
@@ -121,6 +118,8 @@ class Writer:
         return not self._is_open
 
     def close(self) -> None:
+        if self._is_open:  # It has been fenced or cut off, of which the caller has heard.
+            warnings.filterwarnings("ignore", "Producer abort_transaction failed during close")
         self._connection.clients.discard(self._client)
 
 
@@ -153,10 +152,15 @@ class Writers:
 
     def take(self, purpose: Purpose) -> Writer | None:
         with self._lock:
-            found = next((each for each in reversed(self._idle) if each.purpose == purpose), None)
-            if found is not None:
-                self._idle.remove(found)
-            return found
+            for writer in reversed(self._idle):
+                if writer.purpose == purpose:
+                    self._idle.remove(writer)
+                    return writer
+                if purpose.id is not None and writer.purpose.id == purpose.id:
+                    self._idle.remove(writer)
+                    writer.close()  # The next one to start would fence it.
+                    break
+        return None
 
     def put_back(self, writer: Writer) -> None:
         with self._lock:

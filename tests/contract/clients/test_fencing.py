@@ -37,7 +37,7 @@ def test_eviction_after_commit_offsets_fences_the_whole_transaction(
         transaction.commit_offsets(stalled)
         evict(join)
     assert (outputs(), store.last_sequence(unique("job"))) == ([], None)
-    assert sum(group.lag().values()) == 4
+    assert group.offsets() == {}
 
 
 def test_eviction_before_commit_offsets_is_raised_at_the_end_of_the_block(
