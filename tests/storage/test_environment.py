@@ -131,6 +131,7 @@ def test_a_scans_heap_does_not_grow_with_the_log(path, mmap, compression, form):
             "events", fsync=False, compression=compression, segment_bytes=4 << 20
         )
         topic.append_many([bytes(2000)] * 20_000)
+        next(getattr(topic.read(), form)())  # What it imports must not count.
         tracemalloc.start()
         try:
             before = heap_bytes()
