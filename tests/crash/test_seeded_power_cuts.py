@@ -27,7 +27,8 @@ def events(disk, recorded=Disk.events):
     return found
 
 Disk.events = events
-print(power_cuts.run(80, 10, Path(sys.argv[1])))
+power_cuts.history._CUTS_A_LIFE = 1  # So that the time goes into many steps.
+print(power_cuts.run(30, 10, Path(sys.argv[1])))
 """
 
 
@@ -56,7 +57,7 @@ def test_a_seed_gives_the_same_file_calls_and_outcomes_in_any_process(tmp_path):
         ).splitlines()
         for hash_seed in "12"
     )
-    assert len(first) > 500
+    assert len(first) > 2000
     assert first == second
 
 

@@ -126,9 +126,10 @@ def _compare_log(place: Place, found: Log, old: Log, new: Log) -> None:
         f"{place} starts at {found.start}, not within {old.start} to {new.start}",
     )
     held, span = set(found.rows), range(found.start, found.end)
-    history = sorted(row for row in {*old.rows, *new.rows, *old.may_return} if row.offset in span)
-    if list(found.rows) != [row for row in history if row in held]:
-        strays = [row.offset for row in held.difference(history)]
+    history = sorted(row for row in {*old.rows, *new.rows} if row.offset in span)
+    allowed = old.may_return.union(history)
+    if list(found.rows) != sorted(held & allowed):
+        strays = sorted(row.offset for row in held - allowed)
         raise Failure(f"{place} has records out of order, altered or resurrected: {strays}")
     lost = [row.offset for row in new.rows if row.offset in span and row not in held]
     require(not lost, f"{place} has lost offsets {lost}")
