@@ -14,8 +14,6 @@ import confluent_kafka
 import pytest
 
 import pylog
-from pylog._cluster.sending import client_settings
-from pylog._settings import Settings
 from tools import kafka
 
 from .data import BATCH_RECORDS, count_records, new_store, scratch, values
@@ -115,7 +113,7 @@ def test_sending(
         return _sender("pylog", store, scale(50), connect)
 
     def connect_bare(log: str) -> tuple[Any, Callable[[str, bytes], object]]:
-        settings = {**client_settings(Settings()), "batch.num.messages": 100_000}
+        settings = {"acks": "all", "enable.idempotence": True, "batch.num.messages": 100_000}
         producer = confluent_kafka.Producer(settings | _common(broker))
         producer.list_topics(log)
         return producer, producer.produce

@@ -40,6 +40,7 @@ static PyMethodDef functions[] = {
     {"convert_messages", py_convert_messages, METH_VARARGS, NULL},
     {"decode_headers", py_decode_headers, METH_O, NULL},
     {"guards_hold", guards_hold, METH_O, NULL},
+    {"produce_batch", py_produce_batch, METH_VARARGS, NULL},
     {"write", py_write, METH_VARARGS, NULL},
     {0},
 };

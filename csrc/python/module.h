@@ -42,6 +42,14 @@ bool py_sort_arguments(const py_signature *signature, PyObject *const *arguments
                        PyObject *keywords, PyObject **fields);
 
 /* record.c */
+typedef struct {
+    PyObject_HEAD
+    PyObject *topic, *key, *value, *headers;
+    long long offset, timestamp;
+    int partition;
+    bool tracked;
+} py_record;
+
 extern PyTypeObject py_record_type;
 PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *record);
 /* One that the collector does not track, so of bytes and text only. Takes no reference. */
@@ -49,6 +57,9 @@ PyObject *py_record_of(PyObject *topic, int32_t partition, int64_t offset, int64
                        PyObject *key, PyObject *value, PyObject *headers);
 PyObject *py_convert_messages(PyObject *module, PyObject *arguments);
 PyObject *py_decode_headers(PyObject *module, PyObject *encoded);
+
+/* handover.c */
+PyObject *py_produce_batch(PyObject *module, PyObject *arguments);
 
 /* mapping.c */
 extern PyTypeObject py_mapping_type;

@@ -4,14 +4,6 @@
 
 #include <structmember.h>
 
-typedef struct {
-    PyObject_HEAD
-    PyObject *topic, *key, *value, *headers;
-    long long offset, timestamp;
-    int partition;
-    bool tracked;
-} py_record;
-
 /* A scan frees each record just after it makes the next, so their memory is kept for reuse. */
 enum { MOST_SPARES = 1024 };
 static py_record *spares[MOST_SPARES];

@@ -32,8 +32,11 @@ _RESERVED: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "pylog.open takes timeout=": {"delivery.timeout.ms": (), "message.timeout.ms": ()},
     "a producer takes batch_bytes= and linger_ms=": {
+        "batch.num.messages": (),
         "batch.size": (),
         "linger.ms": (),
+        "queue.buffering.max.kbytes": (),
+        "queue.buffering.max.messages": (),
         "queue.buffering.max.ms": (),
     },
     "that is a setting of the topic": {

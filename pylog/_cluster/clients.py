@@ -23,16 +23,21 @@ _log.addHandler(logging.NullHandler())
 
 _IDLE_LIFE = 60.0
 
+PATIENCE = {"socket.timeout.ms": 10_000}
+"""By default, a broker that falls silent holds a request for a minute, long after its successor is
+ready."""
+
 # What kafka_config may tune.
 _DEFAULTS: dict[type, dict[str, Any]] = {
-    AdminClient: {},
+    AdminClient: PATIENCE,
     Consumer: {
+        **PATIENCE,
         "check.crcs": True,
         # By default, a full queue stops fetching for a second, long after it has been emptied.
         "fetch.queue.backoff.ms": 10,
         "receive.message.max.bytes": 2**31 - 1,
     },
-    Producer: {"batch.num.messages": 100_000, "queue.buffering.max.kbytes": 2**20},
+    Producer: {},
 }
 _COMMON_DEFAULTS = {
     "client.id": "pylog",

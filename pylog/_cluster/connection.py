@@ -28,6 +28,8 @@ Request = Callable[[AdminClient, float], Any]
 # A question that went to a broker which has since died is asked again, each time for longer.
 _FIRST_ATTEMPT = 2.0
 _FIRST_PAUSE, _LAST_PAUSE = 0.005, 0.25
+_QUIET_BEFORE_SEARCH, _LONGEST_SEARCH = 0.3, 0.5
+_ANY_TOPIC = "__consumer_offsets"
 _CLOSING = 2.0
 
 
@@ -61,6 +63,7 @@ class Connection:
             self._closed.set()
         self._starting = threading.Lock()
         self._admin: AdminClient | None = None
+        self._search: futures.Future[Any] | None = None
         self._calls: set[object] = set()
 
     def deadline(self) -> Deadline:
@@ -136,8 +139,12 @@ class Connection:
 
     def wait(self, future: futures.Future[T], doing: str, deadline: Deadline) -> T:
         """The future's result or its exception, as they are."""
+        quiet = Deadline(_QUIET_BEFORE_SEARCH)
         while not futures.wait([future], deadline.left(SLICE)).done:
             self.check_open()
+            if quiet.has_passed:
+                self._search_for_controller()
+                quiet.renew()
             trouble = self.clients.reports.trouble
             if trouble is not None and _is_refusal(trouble):
                 self.clients.reports.trouble = None
@@ -146,6 +153,12 @@ class Connection:
                 raise self.timed_out(doing)
         self.check_open()
         return future.result()
+
+    def _search_for_controller(self) -> None:
+        """The client would wait for a dead one for minutes. Any metadata names a live one."""
+        if self._search is None or self._search.done():
+            admin = self._admin_client()
+            self._search = self.in_thread(lambda: admin.list_topics(_ANY_TOPIC, _LONGEST_SEARCH))
 
     def ask(
         self,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import Any
 
 from pylog._api import places
@@ -86,8 +87,8 @@ class ClusterTopic(Bound):
     ) -> Position:
         staging, deadline = self._staging(partition)
         staging.add(value, key, headers, timestamp, partition)
-        ((index, offsets),) = sending.append(self._connection, staging, deadline).items()
-        return Position(index, offsets.start)
+        ((index, batches),) = sending.append(self._connection, staging, deadline).items()
+        return Position(index, batches[0].start)
 
     def append_many(
         self,
@@ -101,13 +102,14 @@ class ClusterTopic(Bound):
         staging, deadline = self._staging(partition)
         with deadline.paused():  # The caller's iterables may take as long as they like.
             stage_many(staging, values, keys, headers, timestamps, partition)
-        return sending.append(self._connection, staging, deadline) if staging.size_bytes else {}
+        return sending.spans(sending.append(self._connection, staging, deadline))
 
     def _write(self, staging: Staging) -> dict[int, range]:
-        return sending.append(self._connection, staging, self._connection.deadline())
+        return sending.spans(sending.append(self._connection, staging, self._connection.deadline()))
 
     def _write_each(self, staging: Staging) -> dict[int, list[int]]:
-        return sending.append_each(self._connection, staging)
+        stored = sending.append(self._connection, staging, self._connection.deadline())
+        return {index: list(chain(*batches)) for index, batches in stored.items()}
 
     def _held(self, indexes: Iterable[int]) -> dict[int, range]:
         deadline = self._connection.deadline()

@@ -101,10 +101,9 @@ class ClusterTransaction(Transaction):
 
     def _keep_trying(self, deadline: Deadline) -> None:
         stagings = [*self._stagings.values(), *self._stage_entries(deadline)]
-        limits = [describe(staging.route).settings.max_message_bytes for staging in stagings]
         is_brief, doing = self._size_bytes <= _BRIEF_BYTES, "commit a transaction"
         for attempt, _ in enumerate(self._connection.attempts(deadline), 1):
-            purpose = Purpose(self._id, min([MIB, *limits]), is_brief, self._connection.era)
+            purpose = Purpose(self._id, is_brief, self._connection.era)
             try:
                 self._attempt(purpose, stagings, Deadline(deadline.left()))
                 return

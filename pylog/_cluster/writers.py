@@ -24,7 +24,6 @@ from pylog._cluster.connection import Connection
 from pylog._cluster.waiting import SLICE, Deadline
 from pylog._errors import Error
 from pylog._native import Staging
-from pylog._settings import Settings
 
 _MOST_IDLE = 32
 _ABORTING = 2.0
@@ -34,8 +33,6 @@ _BRIEF_MS, _LONG_MS = 10_000, 60_000
 
 class Purpose(NamedTuple):
     id: str | None
-    max_message_bytes: int
-    """The lowest among its topics, since the client cannot split a batch that one refuses."""
     is_brief: bool
     era: int
 
@@ -49,8 +46,10 @@ class Writer:
         self.is_started = self._is_open = False
         self.last_sequence: int | None = None
         name = f"once-{uuid.uuid4()}" if purpose.id is None else f"id-{purpose.id}"
-        settings = sending.client_settings(Settings(max_message_bytes=purpose.max_message_bytes))
+        settings = sending.client_settings(None)
         del settings["message.timeout.ms"]  # It follows the transaction's.
+        # This must be lower still. If a batch leaves in parts, a failure of any fails the commit.
+        settings["linger.ms"] = 100
         self._client = connection.clients.make(
             kafka.Producer,
             {**settings, "transactional.id": f"pylog-{name}"},
@@ -98,9 +97,8 @@ class Writer:
 
     def send(self, staging: Staging, deadline: Deadline) -> dict[int, range]:
         """Raises pylog's errors."""
-        return sending.Shipment(
-            self._connection, self._client, staging, deadline
-        ).send_for_offsets()
+        shipment = sending.Shipment(self._connection, self._client, staging, deadline)
+        return sending.spans(shipment.send_for_offsets())
 
     def commit(self, deadline: Deadline) -> None:
         self._resume(self._client.commit_transaction, "commit a transaction", deadline)

@@ -36,6 +36,7 @@ from pylog._native._records import (
     convert_messages,
     decode_headers,
     guards_hold,
+    produce_batch,
     write,
 )
 
@@ -55,6 +56,7 @@ __all__ = [
     "decode_headers",
     "guards_hold",
     "now_ms",
+    "produce_batch",
     "write",
 ]
 

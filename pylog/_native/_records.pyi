@@ -212,6 +212,13 @@ def convert_messages(
 
 def decode_headers(encoded: ReadableBuffer, /) -> _Headers: ...
 def guards_hold(packed: bytes, /) -> bool: ...
+def produce_batch(
+    produce: Callable[..., object],
+    records: list[Record],
+    limit_bytes: int,
+    report: Callable[[Any, Any], object],
+    /,
+) -> int: ...
 def write(
     stagings: tuple[Staging, ...], atomic: bool, wait: bool, guards: bytes = ..., /
 ) -> None: ...

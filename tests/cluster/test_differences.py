@@ -5,6 +5,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import ConfigResource
 
 import pylog
+from pylog._api import producer as producer_module
 from tests.support.clients import NEVER_MS, values
 from tests.support.clusters import admin_client
 from tests.support.processes import wait_until
@@ -136,17 +137,31 @@ def test_what_the_broker_refuses_comes_back_and_the_rest_is_stored(store, cluste
         other.topic(topic.name).configure(max_message_bytes=1000)
     with pytest.raises(pylog.RecordTooLarge) as caught:
         producer.flush()
-    assert sent[1] in values(caught.value.unsent)
-    assert set(values_of(topic) + values(caught.value.unsent)) == set(sent)
+    assert (values_of(topic), values(caught.value.unsent)) == (sent[:1], sent[1:])
+
+
+def test_a_refused_batch_ends_its_partitions_write_there(store, topic, cluster_url):
+    sent, producer = (
+        [b"%d" % number for number in range(25_000)],
+        store.producer(linger_ms=NEVER_MS, batch_bytes=1 << 30),
+    )
+    sent[12_000] = bytes(600_000)
+    for value in sent:
+        producer.send(topic, value)
+    with pylog.open(cluster_url) as other:
+        other.topic(topic.name).configure(max_message_bytes=500_000)
+    with pytest.raises(pylog.RecordTooLarge) as caught:
+        producer.flush()
+    assert 0 < len(stored := values_of(topic)) <= 12_000
+    assert stored + values(caught.value.unsent) == sent
 
 
 @pytest.mark.parametrize("acks", [0, 1, "all"])
-def test_a_full_queue_in_the_client_only_slows_a_write(topic, cluster_url, acks):
-    given = [b"%d" % number for number in range(3000)]
-    with pylog.open(cluster_url, kafka_config={"queue.buffering.max.messages": 70}) as store:
-        assert store.topic(topic.name).append_many(given) == {0: range(3000)}
-        with store.producer(acks=acks) as producer:
-            for value in given:
-                producer.send(topic.name, value)
-        wait_until(lambda: topic.describe()[0].end >= 6000)
-    assert values_of(topic) == given * 2
+def test_a_full_buffer_only_slows_a_producer(store, topic, acks, monkeypatch):
+    monkeypatch.setattr(producer_module, "_BUFFER_BYTES", 5000)
+    given = [b"%d" % number for number in range(5000)]
+    with store.producer(acks=acks, batch_bytes=1000) as producer:
+        for value in given:
+            producer.send(topic, value)
+    wait_until(lambda: topic.describe()[0].end >= len(given))
+    assert values_of(topic) == given

@@ -70,6 +70,15 @@ def test_killing_the_leader_under_load_loses_and_doubles_nothing(cluster, unique
         assert name != "append" or own == done
 
 
+def test_losing_the_broker_that_takes_admin_requests_stops_nothing(cluster, unique):
+    with pylog.open(cluster.url, timeout=120) as store:
+        (dead,) = (broker.id for broker in store.brokers() if broker.is_controller)
+        cluster.node(dead).kill()
+        wait_until(lambda: dead not in [broker.id for broker in store.brokers()])
+        topic = store.create_topic(unique("events"), replication_factor=2, min_insync_replicas=1)
+        assert topic.get(topic.append(b"v").offset).value == b"v"
+
+
 def test_below_min_insync_replicas_writes_fail_clearly_until_the_broker_returns(cluster, unique):
     with pylog.open(cluster.url, timeout=120) as store:
         topic = store.create_topic(unique("events"), replication_factor=3, min_insync_replicas=3)
