@@ -20,7 +20,11 @@ TESTS = (
     "tests/storage",
     "tests/transactions",
     "tests/clients",
-    "tests/crash",
+    "tests/crash/test_commit_faults.py",
+    "tests/crash/test_damage.py",
+    "tests/crash/test_durability.py",
+    "tests/crash/test_no_memory.py",
+    "tests/crash/test_sharing.py",
     "tests/maintenance/test_compaction.py",
 )
 # Unoptimized, or the compiler's branches would be counted in place of the source's.
@@ -43,8 +47,9 @@ def _copy_tree() -> None:
 def _run_c_tests() -> None:
     """Linked with the extension's own objects, so that both add to the same counters."""
     sources = [*COPY.glob("tests/c/*.c"), *COPY.glob("objects/csrc/*.o")]
-    _run("gcc", "-std=c11", "-D_GNU_SOURCE", "-iquote", "csrc", *sources, "-pthread", "-lgcov")
-    _run(COPY / "a.out")
+    flags = [*_FLAGS.split(), "-o", "objects/tests-c"]
+    _run("gcc", "-std=c11", "-D_GNU_SOURCE", "-iquotecsrc", "-pthread", *flags, *sources)
+    _run(COPY / "objects" / "tests-c")
 
 
 def main(tests: list[str]) -> None:
@@ -53,7 +58,7 @@ def main(tests: list[str]) -> None:
     _run_c_tests()
     _run(sys.executable, "-m", "pytest", "--quiet", *(tests or TESTS))
     _run(
-        *(sys.executable, "-m", "gcovr", "objects/csrc", "--filter=csrc/"),
+        *(sys.executable, "-m", "gcovr", "objects", "--filter=csrc/"),
         *("--txt", "--txt-metric=branch", "--print-summary", "--html-details=report/"),
         f"--fail-under-branch={LEAST_PERCENT}",
     )

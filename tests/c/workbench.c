@@ -51,9 +51,13 @@ void create_store(int64_t base_offset) {
 }
 
 bool join(user *user) {
+    return join_as(user, false);
+}
+
+bool join_as(user *user, bool readonly) {
     pl_error error;
     memset(user, 0, sizeof *user);
-    pl_status status = pl_store_open(open(".", O_DIRECTORY), false, &user->store, &error);
+    pl_status status = pl_store_open(open(".", O_DIRECTORY), readonly, &user->store, &error);
     for (int i = 0; status == PL_OK && i < PARTITIONS; i++)
         UNTIL_NOT_BUSY(status,
                        pl_partition_open(user->store, directories[i], topic_id, i,
@@ -69,7 +73,7 @@ void leave(user *user) {
         pl_store_free(user->store);
 }
 
-static pl_write prepare(pl_partition *partition, int64_t first, int64_t count) {
+pl_write prepare_write(pl_partition *partition, int64_t first, int64_t count) {
     pl_builder built = build_samples(first, count, 300);
     return (pl_write){.partition = partition,
                       .limits = &limits,
@@ -89,7 +93,7 @@ static void conclude(pl_write *write, pl_status status, int64_t first, history *
 }
 
 pl_status append(user *user, int index, int64_t first, int64_t count, history *history) {
-    pl_write write = prepare(user->partitions[index], first, count);
+    pl_write write = prepare_write(user->partitions[index], first, count);
     pl_error error;
     pl_status status;
     UNTIL_NOT_BUSY(status, pl_append(&write, &error));
@@ -102,7 +106,7 @@ pl_status append(user *user, int index, int64_t first, int64_t count, history *h
 pl_status commit(user *user, int64_t sample, history *history) {
     pl_write writes[PARTITIONS], *order[PARTITIONS], *failed;
     for (int i = 0; i < PARTITIONS; i++) {
-        writes[i] = prepare(user->partitions[i], sample, 1);
+        writes[i] = prepare_write(user->partitions[i], sample, 1);
         order[(i + sample) % PARTITIONS] = &writes[i];
     }
     pl_error error;

@@ -1,8 +1,8 @@
 /* A store of two partitions in the working directory, and a history to hold it to. */
 #pragma once
 
+#include "append.h"
 #include "check.h"
-#include "partition.h"
 
 enum { PARTITIONS = 2, MOST_RECORDS = 4096 };
 
@@ -31,7 +31,11 @@ void create_file(const char *directory, const char *name, pl_file *file);
 
 /* Leave afterwards, even if joining fails. */
 bool join(user *user);
+bool join_as(user *user, bool readonly);
 void leave(user *user);
+
+/* Of `count` samples from `first` on. Free its `batches`. */
+pl_write prepare_write(pl_partition *partition, int64_t first, int64_t count);
 
 /* What is acknowledged goes into `history`, which may be NULL. */
 pl_status append(user *user, int index, int64_t first, int64_t count, history *history);
