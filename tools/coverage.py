@@ -23,6 +23,7 @@ TESTS = (
     "tests/crash/test_commit_faults.py",
     "tests/crash/test_damage.py",
     "tests/crash/test_durability.py",
+    "tests/crash/test_failing_calls.py",
     "tests/crash/test_no_memory.py",
     "tests/crash/test_sharing.py",
     "tests/maintenance/test_compaction.py",

@@ -24,8 +24,8 @@ static void overwrite(const char *path, int64_t position, const void *data, size
 /* A mark, an append and three commits above it in each partition. Gives where the mark is. */
 static int64_t leave_unfinished(history *acknowledged) {
     user user;
-    create_store(0);
     inject(0, 0, false);
+    create_store(0);
     CHECK(join(&user));
     for (int i = 0; i < 3; i++)
         CHECK(append(&user, 0, i, 1, acknowledged) == PL_OK);
