@@ -214,7 +214,8 @@ TEST(a_commit_left_half_published_holds_up_readers_until_a_writer_has_seen_to_it
     for (int with_committer = 0; with_committer < 2; with_committer++) {
         writer.store->page->commits++;
         writer.store->page->journal_lock.owner = NOBODY;
-        writer.partitions[0]->page->committer = with_committer ? NOBODY : 0;
+        pl_partition_page *page = writer.partitions[0]->page;
+        page->append_lock.owner = page->committer = with_committer ? NOBODY : 0;
         CHECK(pl_snapshot(reader.partitions, PARTITIONS, extents, &error) == PL_BUSY);
         CHECK(pl_snapshot(reader.partitions, 1, extents, &error) == PL_OK);
         pl_status status;

@@ -12,7 +12,8 @@ from tools.fuzz import logs, metadata, samples
 from tools.fuzz.mending import essence
 from tools.fuzz.uses import USES
 
-_SEPARATOR = b"<next>"
+# As in the C targets.
+_SEPARATOR, _LEAVE_CHECKSUMS = b"<next>", 0x80
 
 
 def _plain_logs(scratch: Path) -> list[bytes]:
@@ -22,19 +23,20 @@ def _plain_logs(scratch: Path) -> list[bytes]:
 
 
 def _batches(scratch: Path) -> Iterator[bytes]:
-    for log, flags in product(_plain_logs(scratch), range(16)):
+    for log, flags in product(_plain_logs(scratch), (*range(16), _LEAVE_CHECKSUMS)):
         yield bytes([flags, 2, 40, 30]) + log
 
 
 def _segment(scratch: Path) -> Iterator[bytes]:
-    for log, flags in product([*_plain_logs(scratch), *samples.old_logs()], range(4)):
+    contents = [*_plain_logs(scratch), *samples.old_logs()]
+    for log, flags in product(contents, (*range(4), _LEAVE_CHECKSUMS)):
         yield bytes([flags, 255, 50, 30]) + log
 
 
 def _journal(scratch: Path) -> Iterator[bytes]:
     journal = essence("pylog.journal", samples.store_files(scratch)["pylog.journal"])
-    for hit in 0, 8, 16, 255:
-        yield bytes([0, 0, hit, 0]) + journal
+    for flags, hit in product((0, _LEAVE_CHECKSUMS), (0, 8, 16, 255)):
+        yield bytes([flags, 0, hit, 0]) + journal
 
 
 def _recovery(scratch: Path) -> Iterator[bytes]:
@@ -43,7 +45,7 @@ def _recovery(scratch: Path) -> Iterator[bytes]:
     parts = [essence(name, files[name]) for name in ("t-0/pylog.state", "pylog.journal")]
     log, *indexes = (files[stem + suffix] for suffix in (".log", ".index", ".timeindex"))
     log = essence(".log", log)
-    for flags, kept in product(range(8), (log, log[:-100])):
+    for flags, kept in product((*range(8), _LEAVE_CHECKSUMS), (log, log[:-100])):
         yield bytes([flags, 40, 100, flags]) + _SEPARATOR.join([*parts, kept, *indexes])
 
 
