@@ -6,8 +6,9 @@ are topic ids, so a new topic never inherits from an old one of the same name.
 
 from __future__ import annotations
 
-from pylog._cluster import metadata, reading, sending
+from pylog._cluster import metadata, sending
 from pylog._cluster.connection import Connection
+from pylog._cluster.copies import Copies
 from pylog._cluster.description import Description
 from pylog._cluster.metadata import Layout
 from pylog._cluster.waiting import Deadline
@@ -22,31 +23,17 @@ DEFAULT = Settings().partitioner
 class Partitioners:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._known: tuple[Layout | None, int, dict[bytes, bytes]] = None, 0, {}
-        """The table, how far it has been read, and what it held. Replaced whole, for threads."""
+        self._copies = Copies(connection)
 
     def of(self, topic: Layout, deadline: Deadline) -> str:
-        name = self._read(deadline).get(topic.id.encode(), b"").decode(errors="replace")
-        return name if name in PARTITIONERS else DEFAULT
+        try:
+            table = metadata.layout(self._connection, TOPIC, deadline)
+        except (TopicNotFound, StorageError):  # Access rules hide even whether it exists.
+            return DEFAULT
+        chosen = self._copies.read(table, 0, deadline).get(topic.id.encode(), b"")
+        return name if (name := chosen.decode(errors="replace")) in PARTITIONERS else DEFAULT
 
     def choose(self, table: Layout, topic: Layout, name: str, deadline: Deadline) -> None:
         staging = Staging(Description(table, Settings()).route())
         staging.add(None if name == DEFAULT else name, topic.id, None, None, 0)
         sending.append(self._connection, staging, deadline)
-
-    def _read(self, deadline: Deadline) -> dict[bytes, bytes]:
-        try:
-            table = metadata.layout(self._connection, TOPIC, deadline)
-        except TopicNotFound:
-            return {}
-        except StorageError:  # A cluster with access rules does not say whether it exists.
-            return {}
-        was, position, chosen = self._known
-        held = metadata.bounds(self._connection, table, [0], deadline)[0]
-        unread, chosen = (
-            (held[max(position - held.start, 0) :], dict(chosen)) if was == table else (held, {})
-        )
-        for run in reading.read(self._connection, table, 0, unread):
-            chosen.update((record.key, record.value or b"") for record in run)
-        self._known = table, held.stop, chosen
-        return chosen

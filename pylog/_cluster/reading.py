@@ -66,13 +66,15 @@ class _Reader:
         self._index = index
         self._next, self._stop = offsets.start, offsets.stop
         self._doing = f"read {topic.name}-{index}"
+        self._inbox: list[Message] = []
         self._forks: int | None = None
 
     def next_run(self) -> list[Record]:
         """Empty at the end."""
         deadline, quiet = self._connection.deadline(), Deadline(_QUIET_BEFORE_CHECK)
         while self._next < self._stop:
-            if run := self._accept(self._fetch(deadline)):
+            self._inbox = self._inbox or self._fetch(deadline)
+            if run := self._accept():
                 return run
             if self._next < self._stop and deadline.has_passed:
                 raise self._connection.timed_out(self._doing)
@@ -99,21 +101,20 @@ class _Reader:
         except KafkaException as failure:
             raise self._connection.translate(failure.args[0], self._doing) from None
 
-    def _accept(self, messages: list[Message]) -> list[Record]:
-        events = list(filter(Message.error, messages))
-        if events:
-            messages = [message for message in messages if not message.error()]
-        run = convert_messages(messages, 0, self._topic.name, self._index, False)
+    def _accept(self) -> list[Record]:
+        """The records before the first event, or else none, with that event handled."""
+        run = convert_messages(self._inbox, 0, self._topic.name, self._index, False)
         if run:
             self._next = run[-1].offset + 1
-        for event in events:
-            self._handle(event)
+            del self._inbox[: len(run)]
+        elif self._inbox:
+            self._handle(self._inbox.pop(0))
         return run if self._next <= self._stop else [r for r in run if r.offset < self._stop]
 
     def _handle(self, event: Message) -> None:
         error = event.error()
         assert error is not None
-        if self._next >= self._stop or error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+        if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
             return
         name, index = self._topic.name, self._index
         if error.code() == KafkaError._PARTITION_EOF:

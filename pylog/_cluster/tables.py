@@ -2,24 +2,11 @@
 
 from __future__ import annotations
 
-import threading
-from dataclasses import dataclass, field
-
-from confluent_kafka import IsolationLevel
-
-from pylog import _forks
-from pylog._cluster import metadata, reading
 from pylog._cluster.context import Context
+from pylog._cluster.copies import Copies
 from pylog._cluster.waiting import Deadline
 from pylog._errors import TopicNotFound
 from pylog._native import Route
-
-
-@dataclass(slots=True)
-class _Copy:
-    values: dict[bytes, bytes] = field(default_factory=dict)
-    next_offset: int = 0
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Tables:
@@ -27,12 +14,7 @@ class Tables:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._connection = context.connection
-        self._after_fork()
-        _forks.watch(self)
-
-    def _after_fork(self) -> None:
-        self._copies: dict[tuple[str, int], _Copy] = {}
+        self._copies = Copies(context.connection)
 
     def route(self, name: str, partitions: int, deadline: Deadline) -> Route:
         """Creates the topic if need be."""
@@ -45,25 +27,7 @@ class Tables:
     def read(
         self, name: str, index: int, deadline: Deadline, *, settled: bool = True
     ) -> dict[bytes, bytes]:
-        """The shared copy of one partition, up to date. Empty if there is no such topic.
-
-        An open transaction hides all that was committed behind it, so `settled` waits for its end.
-        """
+        """As `Copies.read`, and empty if there is no such topic."""
         if (table := self._context.catalog.find(name, deadline)) is None:
             return {}
-        copy = self._copies.setdefault((table.id, index), _Copy())
-        isolation = IsolationLevel.READ_UNCOMMITTED if settled else IsolationLevel.READ_COMMITTED
-        end = metadata.ends(self._connection, table, [index], deadline, isolation)[index]
-        for run in reading.read(self._connection, table, index, range(copy.next_offset, end)):
-            with copy.lock:
-                for record in run:
-                    if record.offset < copy.next_offset:
-                        continue
-                    if record.value is None:
-                        copy.values.pop(record.key, None)
-                    else:
-                        copy.values[record.key] = record.value
-                    copy.next_offset = record.offset + 1
-        with copy.lock:
-            copy.next_offset = max(copy.next_offset, end)
-        return copy.values
+        return self._copies.read(table, index, deadline, settled=settled)
