@@ -21,6 +21,7 @@ _SETTINGS = {
     "log.initial.task.delay.ms": 500,
     "log.cleaner.backoff.ms": 500,
     "log.segment.delete.delay.ms": 1000,
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
 }
 
 

@@ -1,0 +1,134 @@
+"""Consumers and transactions while their coordinators are killed, or nothing answers at all."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import pytest
+
+import pylog
+from pylog._cluster.writers import Writer
+from tests.support.clients import take, values
+from tests.support.clusters import admin_client
+from tests.support.processes import wait_until
+
+
+def coordinator_of(cluster, topic, key):
+    """Kafka places a group or a transactional id by Java's hash of its name."""
+    code = 0
+    for character in key:
+        code = (31 * code + ord(character)) % 2**32
+    partitions = admin_client(cluster.url).list_topics(topic, 60).topics[topic].partitions
+    return partitions[abs(code - 2**32 * (code >= 2**31)) % len(partitions)].leader
+
+
+@contextmanager
+def frozen(cluster):
+    try:
+        for node in cluster.nodes:
+            os.kill(node.pid, signal.SIGSTOP)
+        yield
+    finally:
+        for node in cluster.nodes:
+            os.kill(node.pid, signal.SIGCONT)
+
+
+def test_a_pipeline_copies_each_record_once_though_both_coordinators_die_in_a_commit(
+    cluster, cluster_url, unique, monkeypatch
+):
+    def kill_then_commit(writer, deadline):
+        monkeypatch.undo()
+        victim.kill()
+        writer.commit(deadline)
+
+    def copy(records):
+        with store.transaction(id=job, sequence=records[-1].offset) as transaction:
+            transaction.append_many(output, values(records), partition=records[0].offset % 3)
+            transaction.commit_offsets(consumer)
+
+    with pylog.open(cluster_url, timeout=120) as store:
+        source, output = (store.create_topic(unique(n), partitions=3) for n in ("in", "out"))
+        source.append_many(sent := [b"%02d" % number for number in range(40)], partition=0)
+        consumer = store.consumer(source, group=(group := unique("g")), stop="latest")
+        with store.transaction():
+            consumer.assignment()
+        with store.transaction(id=unique("first"), sequence=0):
+            broker = coordinator_of(cluster, "__consumer_offsets", group)
+        job = next(
+            name
+            for name in (unique(f"job{number}") for number in range(100))
+            if coordinator_of(cluster, "__transaction_state", f"pylog-id-{name}") == broker
+            or name == unique("job99")
+        )
+        victim = cluster.node(coordinator_of(cluster, "__transaction_state", f"pylog-id-{job}"))
+        copy(take(consumer, 5))
+        monkeypatch.setattr(Writer, "commit", kill_then_commit)
+        while records := consumer.poll(max_records=5):
+            with suppress(pylog.Fenced):
+                copy(records)
+        assert victim.pid is None
+        assert store.group(group).offsets() == {(source.name, 0): 40}
+        wait_until(lambda: len(list(output.read())) >= len(sent))
+        assert sorted(values(output.read())) == sent
+
+
+def test_a_commit_that_returns_outlives_its_coordinator(cluster, cluster_url, unique):
+    with pylog.open(cluster_url, timeout=120) as store:
+        topic, group = store.create_topic(unique("events")), store.group(unique("g"))
+        topic.append_many([b"v"] * 4)
+        consumer = store.consumer(topic, group=group.name, stop="latest")
+        consumer.commit(next(consumer))
+        cluster.node(coordinator_of(cluster, "__consumer_offsets", group.name)).kill()
+        committed = [0]
+        for record in consumer:
+            with suppress(pylog.Fenced):
+                consumer.commit()
+                committed.append(record.offset)
+        assert (committed[-1], committed) == (3, sorted(set(committed)))
+        assert group.offsets() == {(topic.name, 0): 4}
+
+
+def test_every_call_gives_up_while_nothing_answers_and_works_afterwards(
+    cluster, cluster_url, unique
+):
+    def transact(**options):
+        with store.transaction(**options) as transaction:
+            transaction.append(topic.name, b"once")
+
+    def succeeds(call):
+        with suppress(pylog.Unavailable):
+            call()
+            return True
+
+    with pylog.open(cluster_url) as store:
+        topic, group = store.create_topic(unique("events")), store.group(unique("g"))
+        topic.append(b"v")
+        lone = store.consumer(topic)
+        member = store.consumer(topic, group=group.name)
+        closing = store.consumer(topic, group=unique("closing"), auto_commit=True)
+        for consumer in lone, member, closing:
+            take(consumer, 1)
+        job = {"id": unique("job"), "sequence": 1}
+        calls = [
+            lone.poll,
+            member.commit,
+            lambda: transact(**job),
+            lambda: store.consumer(topic.name),
+            lambda: store.last_sequence(job["id"]),
+            store.groups,
+            group.members,
+            group.offsets,
+            group.lag,
+            group.delete,
+        ]
+        store._connection.timeout = 1
+        with frozen(cluster), ThreadPoolExecutor(len(calls)) as pool:
+            outcomes = [pool.submit(call) for call in calls]
+            with pytest.raises(pylog.Unavailable):
+                closing.close()
+            errors = [type(outcome.exception(60)) for outcome in outcomes]
+        assert errors == [pylog.Unavailable] * len(calls)
+        store._connection.timeout = 30
+        wait_until(lambda: succeeds(lambda: transact(**job)), 120)
+        assert values(take(lone, 1)) == [b"once"]
