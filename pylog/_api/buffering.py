@@ -84,6 +84,8 @@ class BufferedProducer(NativeProducer, Producer):
         name = self._routes.name_of(topic)
         if not self._caller_makes_way:
             self._make_way(name)
+        elif (outbox := self._open.get(name)) and self._routes.ready_route(name) is None:
+            return outbox  # Its route has expired just now, and this caller must not wait.
         log, seal_at_bytes = self._destination(route := self._routes.route(name))
         with self._changed:
             self._check()

@@ -51,6 +51,7 @@ class ClusterAssignment(Assignment[ClusterFollower]):
         """Going on without a share is no error: a busy member may be holding up the rebalance."""
         if (membership := self.membership) is None:
             return
+        self._subscription.look_again()  # An outage is one, though.
         for _ in self._connection.attempts(self._connection.deadline()):
             membership.raise_failure()
             membership.beat()
@@ -58,7 +59,6 @@ class ClusterAssignment(Assignment[ClusterFollower]):
                 return
             if not membership.is_member():
                 membership.join()
-        self._subscription.look_again()
 
     def prepare_to_seek(self) -> None:
         for place, held in self._subscription.survey(self.followers).items():

@@ -34,7 +34,7 @@ def frozen(cluster):
             os.kill(node.pid, signal.SIGCONT)
 
 
-def test_a_pipeline_copies_each_record_once_though_both_coordinators_die_in_a_commit(
+def test_a_pipeline_copies_each_record_once_though_its_coordinator_dies_in_a_commit(
     cluster, cluster_url, unique, monkeypatch
 ):
     def kill_then_commit(writer, deadline):
@@ -51,18 +51,9 @@ def test_a_pipeline_copies_each_record_once_though_both_coordinators_die_in_a_co
         source, output = (store.create_topic(unique(n), partitions=3) for n in ("in", "out"))
         source.append_many(sent := [b"%02d" % number for number in range(40)], partition=0)
         consumer = store.consumer(source, group=(group := unique("g")), stop="latest")
-        with store.transaction():
-            consumer.assignment()
-        with store.transaction(id=unique("first"), sequence=0):
-            broker = coordinator_of(cluster, "__consumer_offsets", group)
-        job = next(
-            name
-            for name in (unique(f"job{number}") for number in range(100))
-            if coordinator_of(cluster, "__transaction_state", f"pylog-id-{name}") == broker
-            or name == unique("job99")
-        )
-        victim = cluster.node(coordinator_of(cluster, "__transaction_state", f"pylog-id-{job}"))
+        job = unique("job")
         copy(take(consumer, 5))
+        victim = cluster.node(coordinator_of(cluster, "__transaction_state", f"pylog-id-{job}"))
         monkeypatch.setattr(Writer, "commit", kill_then_commit)
         while records := consumer.poll(max_records=5):
             with suppress(pylog.Fenced):

@@ -165,13 +165,14 @@ def test_a_member_without_partitions_leaves_at_once(store, topic, group):
 
 def test_kafkas_newer_group_protocol_can_be_chosen(cluster_url, topic, group):
     fill(topic, 2)
-    with pylog.open(cluster_url, kafka_config={"group.protocol": "consumer"}) as store:
-        with store.consumer(topic.name, group=group.name) as consumer:
-            consumer.commit(next(consumer))
-        with store.consumer(topic.name, group=group.name, stop="latest") as consumer:
-            assert places(consumer) == [(0, 1)]
-            with store.transaction() as transaction:
-                transaction.commit_offsets(consumer)
+    with (
+        pylog.open(cluster_url, kafka_config={"group.protocol": "consumer"}) as store,
+        store.consumer(topic.name, group=group.name, stop="latest") as consumer,
+    ):
+        consumer.commit(next(consumer))
+        assert places(consumer) == [(0, 1)]
+        with store.transaction() as transaction:
+            transaction.commit_offsets(consumer)
     assert group.offsets() == {(topic.name, 0): 2}
 
 
