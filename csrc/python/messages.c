@@ -75,6 +75,9 @@ static PyObject *convert_run(const conversion *how, PyObject *messages, Py_ssize
         if (!record || PyList_Append(records, record) < 0)
             Py_CLEAR(records);
         Py_XDECREF(record);
+        /* Freed now, it is never walked by the collector, and its memory serves the next record. */
+        if (records && PyList_SetItem(messages, i, Py_NewRef(Py_None)) < 0)
+            Py_CLEAR(records);
     }
     return records;
 }

@@ -25,9 +25,9 @@ from pylog._native import convert_messages, guards_hold
 from pylog._native.directory import Words
 from pylog._values import TopicPartition
 
-# Few enough to be freed before the cycle collector takes an interest in them.
-_MESSAGES_PER_CALL = 500
-_CALLS_PER_REFILL = 40
+# The cycle collector walks the messages that are alive, so few are at a time.
+_MESSAGES_PER_CALL = 200
+_CALLS_PER_REFILL = 100
 _QUIET_BEFORE_CHECK = 1.0
 _SLICE = 0.025
 

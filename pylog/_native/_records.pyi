@@ -208,7 +208,10 @@ def compress(batches: ReadableBuffer, codec: int, pack: Callable[[bytes], bytes]
 def convert_messages(
     messages: list[Any], first: int, topic: str, partition: int, checks_topic: bool, /
 ) -> list[Record]:
-    """Of confluent-kafka's, from `first` up to an event or another partition's."""
+    """Of confluent-kafka's, from `first` up to an event or another partition's.
+
+    Those that it has converted are replaced by None.
+    """
 
 def decode_headers(encoded: ReadableBuffer, /) -> _Headers: ...
 def guards_hold(packed: bytes, /) -> bool: ...
