@@ -17,6 +17,8 @@ from tools.mutants.bugs import Bug
 
 PROJECT = Path(__file__).parents[2]
 _PARTS = ("csrc", "pylog", "tests", "tools", "setup.py", "pyproject.toml", "README.md")
+# There is a build for each bug in C, and optimising would take most of the run's time.
+_QUICK_BUILD = "-O0 -g0 -fno-lto"
 
 
 class Result(NamedTuple):
@@ -50,7 +52,7 @@ class Tree:
             subprocess.Popen(
                 [sys.executable, *arguments],
                 cwd=self._root,
-                env={**os.environ, "PYTHONPATH": str(self._root)},
+                env={**os.environ, "PYTHONPATH": str(self._root), "PYLOG_CFLAGS": _QUICK_BUILD},
                 stdout=output,
                 stderr=output,
                 process_group=0,
