@@ -20,6 +20,7 @@ TESTS = (
     "tests/storage",
     "tests/transactions",
     "tests/clients",
+    "tests/contract",
     "tests/crash/test_commit_faults.py",
     "tests/crash/test_damage.py",
     "tests/crash/test_durability.py",
