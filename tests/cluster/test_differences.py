@@ -39,6 +39,15 @@ def test_what_a_cluster_cannot_do_is_unsupported_and_changes_nothing(store, topi
     assert (unique.among(store.topics()), values_of(topic)) == ([topic.name], [])
 
 
+def test_kafkas_own_limits_are_passed_on_in_its_words(store, unique):
+    with pytest.raises(ValueError, match=r"segment\.bytes.*1048576"):
+        store.create_topic(unique("small"), segment_bytes=1024)
+    compacted = store.create_topic(unique("compacted"), cleanup_policy="compact")
+    compacted.append(b"v", key=b"k")
+    with pytest.raises(pylog.Unsupported, match="trim"):
+        compacted.trim("latest")
+
+
 def test_copies_that_cannot_be_had_are_refused(store, unique):
     for config in (
         {"replication_factor": 9},
