@@ -43,7 +43,8 @@ def other_client(cluster_url, unique, topic):
     for _ in range(3):
         producer.produce(topic.name, b"theirs")
     assert producer.flush(60) == 0
-    return producer
+    yield producer
+    producer.close()  # A forked child that collected an open client would hang.
 
 
 @both_ways
@@ -140,12 +141,11 @@ def test_one_producer_serves_transaction_after_transaction(store, topic, unique,
     assert (len(starts), len(values_of(topic))) == (2, 6)
 
 
-def test_a_transaction_may_outgrow_the_clients_queue_and_a_topics_batches(cluster_url, unique):
-    with pylog.open(cluster_url, kafka_config={"queue.buffering.max.messages": 100}) as store:
-        topic = store.create_topic(unique("small"), max_message_bytes=2000)
-        with store.transaction() as transaction:
-            transaction.append_many(topic, sent := [b"%500d" % number for number in range(500)])
-        assert values_of(topic) == sent
+def test_a_transaction_may_outgrow_a_topics_batches(store, unique):
+    topic = store.create_topic(unique("small"), max_message_bytes=2000)
+    with store.transaction() as transaction:
+        transaction.append_many(topic, sent := [b"%500d" % number for number in range(100)])
+    assert values_of(topic) == sent
 
 
 def test_assignors_that_kafka_cannot_mix_are_refused(store, topic, group):

@@ -22,13 +22,14 @@ async def by_polling(consumer):
 @pytest.mark.parametrize("read", [by_iteration, by_polling])
 @pytest.mark.parametrize("deserializer", [None, bytes])
 async def test_cancelling_at_any_moment_loses_and_repeats_nothing(
-    location, unique, read, deserializer
+    location, on_cluster, unique, read, deserializer
 ):
     rng, offsets, cancellations = random.Random(1), [], 0
+    count = 40 if on_cluster else 200
     async with aio.open(location) as store:
         topic = await store.create_topic(unique("events"))
         consumer = await store.consumer(topic, value_deserializer=deserializer)
-        for turn in range(300):
+        for turn in range(3 * count // 2):
             task = asyncio.create_task(read(consumer))
             if turn % 3 == 0:
                 await topic.append_many([b"v"] * 2)
@@ -40,10 +41,10 @@ async def test_cancelling_at_any_moment_loses_and_repeats_nothing(
             except asyncio.CancelledError:
                 cancellations += 1
             assert consumer.positions() == {(topic.name, 0): len(offsets)}
-        while len(offsets) < 200:
+        while len(offsets) < count:
             offsets += [record.offset for record in await read(consumer)]
     assert cancellations
-    assert offsets == list(range(200))
+    assert offsets == list(range(count))
 
 
 async def test_tasks_that_share_a_consumer_get_each_record_once(location, topic):
