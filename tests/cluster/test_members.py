@@ -44,7 +44,7 @@ def other_client(cluster_url, unique, topic):
         producer.produce(topic.name, b"theirs")
     assert producer.flush(60) == 0
     yield producer
-    producer.close()  # A forked child that collected an open client would hang.
+    producer.close()
 
 
 @both_ways
