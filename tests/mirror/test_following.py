@@ -48,7 +48,11 @@ def wait_for_progress(src, group, process):
 
 
 def wait_for_line(process, text):
-    assert any(text in line.decode() for line in process.stderr), f"it ended without {text!r}"
+    for line in process.stderr:
+        print(process.pid, line)  # For the report of a failure.
+        if text in line.decode():
+            return
+    pytest.fail(f"it ended without saying {text!r}")
 
 
 def test_killed_at_random_it_copies_each_record_once(ends, name, unique, start_mirror):
