@@ -27,6 +27,9 @@ Request = Callable[[AdminClient, float], Any]
 
 # A question that went to a broker which has since died is asked again, each time for longer.
 _FIRST_ATTEMPT = 2.0
+# librdkafka can abort the process once it has timed out a request that was still waiting for a
+# group's coordinator. So such a request gets the longest timeout allowed, and is given up here.
+_LONGEST_REQUEST = 3600.0
 _FIRST_PAUSE, _LAST_PAUSE = 0.005, 0.25
 _QUIET_BEFORE_SEARCH, _LONGEST_SEARCH = 0.3, 0.5
 _ANY_TOPIC = "__consumer_offsets"
@@ -168,6 +171,7 @@ class Connection:
         *,
         changes: bool = False,
         retries: bool = True,
+        of_coordinator: bool = False,
     ) -> Any:
         """The result, or a dict of them. Tries again after errors that may pass.
 
@@ -176,9 +180,14 @@ class Connection:
         deadline, reason = deadline or self.deadline(), None
         patience = deadline.left() if changes or not retries else _FIRST_ATTEMPT
         for _ in self.attempts(deadline):
+            seconds = deadline.left(patience)
             try:
                 with self.in_use():
-                    pending = request(self._admin_client(), deadline.left(patience))
+                    admin = self._admin_client()
+                    pending = request(admin, _LONGEST_REQUEST if of_coordinator else seconds)
+                if of_coordinator and not changes and self._is_slow(pending, doing, seconds):
+                    patience *= 2
+                    continue
                 if isinstance(pending, dict):
                     answer = {key: self.wait(one, doing, deadline) for key, one in pending.items()}
                 else:
@@ -195,6 +204,11 @@ class Connection:
             else:
                 reason = error.str()
         raise self.timed_out(doing, reason)
+
+    def _is_slow(self, future: futures.Future[Any], doing: str, seconds: float) -> bool:
+        with suppress(Unavailable, KafkaException):
+            self.wait(future, doing, Deadline(seconds))
+        return not future.done()
 
     def _admin_client(self) -> AdminClient:
         with self._starting:

@@ -93,6 +93,7 @@ class ClusterGroup(Group):
                 doing,
                 deadline,
                 changes=True,
+                of_coordinator=True,
             )
             error = next((each.error for each in answer.topic_partitions if each.error), None)
             if error is None:
@@ -111,6 +112,7 @@ class ClusterGroup(Group):
                 KafkaError.GROUP_ID_NOT_FOUND,
             ),
             f"delete group {self.name!r}",
+            of_coordinator=True,
             changes=True,
         )
 

@@ -29,6 +29,9 @@ def commits(
     stable: bool,
 ) -> Commits:
     """Of these partitions, or of all. Unless `stable`, open transactions are ignored."""
+    # librdkafka's admin client crashes if a broker answers this request with NOT_COORDINATOR, as
+    # one does that is only just taking the group on. A description waits that out safely.
+    describe(connection, group, deadline)
     wanted = None if places is None else [kafka.TopicPartition(*place) for place in places]
     answer = connection.ask(
         lambda admin, seconds: admin.list_consumer_group_offsets(
@@ -38,6 +41,7 @@ def commits(
         )[group],
         doing := f"read the offsets of group {group!r}",
         deadline,
+        of_coordinator=True,
     )
     found = Commits({}, set())
     for each in answer.topic_partitions or ():
@@ -63,7 +67,7 @@ def settled_commits(
     raise connection.timed_out(f"read the offsets of group {group!r}", "a transaction is open")
 
 
-def describe(connection: Connection, group: str) -> Any:
+def describe(connection: Connection, group: str, deadline: Deadline | None = None) -> Any:
     """A ConsumerGroupDescription, or None."""
     return connection.ask(
         lambda admin, seconds: unless(
@@ -71,6 +75,8 @@ def describe(connection: Connection, group: str) -> Any:
             KafkaError.GROUP_ID_NOT_FOUND,
         ),
         f"look up group {group!r}",
+        deadline,
+        of_coordinator=True,
     )
 
 
