@@ -52,8 +52,9 @@ def command(
     """
     config = stores.kafka_config_for(src, dst)
     mirror = Mirror(src, dst, topics or None, group, follow, on_data_loss, config)
-    logger = logging.getLogger("pylog")
-    logger.addHandler(_Notes())
+    logging.getLogger("pylog").addHandler(_Notes())
+    # In an outage it would log every attempt to connect. The mirror's own message gives the cause.
+    logging.getLogger("pylog.kafka").propagate = False
     logging.getLogger("pylog.mirror").setLevel(logging.INFO)
     try:
         mirror.run()

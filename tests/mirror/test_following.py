@@ -50,6 +50,7 @@ def wait_for_progress(src, group, process):
 def wait_for_line(process, text):
     for line in process.stderr:
         print(process.pid, line)  # For the report of a failure.
+        assert not line.startswith(b"FAIL"), "the client's own log would drown the mirror's"
         if text in line.decode():
             return
     pytest.fail(f"it ended without saying {text!r}")
