@@ -40,6 +40,8 @@ class TopicExists(Error):
 class CorruptLog(Error):
     """Stored bytes are damaged. `damage` says where."""
 
+    damage: Damage
+
     def __init__(self, damage: Damage) -> None:
         super().__init__(damage)
         self.damage = damage
@@ -68,6 +70,8 @@ class Fenced(Error):
 
 class DecodeError(Error):
     """A deserializer failed on `record`, which is as it was stored. The cause is chained."""
+
+    record: Record
 
     def __init__(self, message: str, record: Record) -> None:
         super().__init__(message)
