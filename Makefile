@@ -13,7 +13,7 @@ C_OBJECTS := $(patsubst %.c,$(C_BUILD)/%.o,$(wildcard csrc/*.c tests/c/*.c))
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .PHONY: build demo test test-c test-install lint format bench bench-smoke bench-publish soak \
-	test-sanitized coverage mutants kafka kafka-stop clean
+	test-sanitized coverage mutants kafka kafka-stop wheel clean
 
 build: $(VENV)/built
 
@@ -41,7 +41,14 @@ test-sanitized:
 coverage: $(VENV)/dev
 	$(BIN)/python -m tools.coverage
 
-test-install: $(VENV)/dev
+# The wheel is built from the sdist.
+wheel: $(VENV)/dev
+	rm -rf dist
+	$(BIN)/python -m build --quiet --quiet --outdir dist
+	$(BIN)/auditwheel repair --wheel-dir dist dist/*-linux_*.whl
+	rm dist/*-linux_*.whl
+
+test-install: wheel
 	.ci/check-install $(BIN)/python
 
 bench: build $(VENV)/dev
@@ -71,6 +78,7 @@ lint: build $(VENV)/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	for file in $(filter csrc/%.c,$(C_FILES)); do \
 		$(CC) $(C_STANDARD) -O2 $(WARNINGS) -c $$file -o /dev/null \

@@ -5,9 +5,9 @@ import json
 from collections import defaultdict
 
 import click
-from click.testing import CliRunner
 
 from pylog._cli import cli
+from tests.support import command_line
 
 _PROTOCOLS = {
     f"__{name}__"
@@ -40,7 +40,9 @@ def _callable(name, function):
 
 
 def _class(name, kind):
-    bases = [base.__name__ for base in kind.__mro__[1:-1] if base.__module__ in ("pylog", "builtins")]
+    bases = [
+        base.__name__ for base in kind.__mro__[1:-1] if base.__module__ in ("pylog", "builtins")
+    ]
     yield f"{name}({', '.join(bases)}) class"
     for member in public_names(kind):
         found = getattr(kind, member, None)
@@ -84,7 +86,9 @@ def _option(option):
 def command_facts():
     for name, command in commands():
         arguments = [each for each in command.params if isinstance(each, click.Argument)]
-        shape = [("ARG" if each.required else "[ARG]") + "..." * (each.nargs < 0) for each in arguments]
+        shape = [
+            ("ARG" if each.required else "[ARG]") + "..." * (each.nargs < 0) for each in arguments
+        ]
         yield " ".join([name, *shape])
         for option in command.params:
             if isinstance(option, click.Option):
@@ -120,9 +124,8 @@ class JsonKeys:
         self.by_command = defaultdict(set)
 
     def run(self, command, *arguments, status=0):
-        result = CliRunner().invoke(cli, [*command.split(), *map(str, arguments), "--json"])
-        assert result.exit_code == status, (command, result.stderr, result.exception)
-        for document in _documents(result.stdout):
+        result = command_line.run(*command.split(), *arguments, "--json", status=status)
+        for document in _documents(result.out):
             kind = f"{document['type']}: " if command == "dump" else ""
             self.by_command[f"pylog {command}"].update(_keys(document, kind))
 

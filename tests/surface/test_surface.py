@@ -119,5 +119,7 @@ def test_json_keys(tmp_path, path, cluster_url, unique):
         keys.run("info", cluster_url)
 
     check("json", keys.facts())
-    offers_json = {fact.removesuffix(" --json") for fact in listing.command_facts() if "--json" in fact}
+    offers_json = {
+        fact.removesuffix(" --json") for fact in listing.command_facts() if "--json" in fact
+    }
     assert set(keys.by_command) == offers_json

@@ -1,0 +1,175 @@
+"""The Python in each page runs, block after block, among stand-ins for the names it leaves open."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import os
+import re
+import signal
+from ast import PyCF_ALLOW_TOP_LEVEL_AWAIT
+from types import SimpleNamespace
+
+import pytest
+
+import pylog
+from tests.docs import pages
+from tests.support import broker_files
+from tests.support.stored import logs_of, values_of
+
+
+class Reader:
+    """Runs a page's blocks in one namespace, as someone would who tried them at a prompt."""
+
+    def __init__(self, page, url, cleanup):
+        self.left = [pages.at_home(code, url) for code in pages.blocks(page, "python")]
+        self.url = url
+        self.close_later = cleanup.enter_context
+        self.names = {"pylog": pylog, "json": json, "os": os, "contextlib": contextlib}
+        self.handled = []
+
+    def run(self, **given):
+        self.names.update(given)
+        code = compile(self.left.pop(0), "<page>", "exec", PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if (coroutine := eval(code, self.names)) is not None:
+            asyncio.run(coroutine)
+
+    def handle_and_stop(self, value):
+        self.handled.append(value)
+        self.names["consumer"].stop()
+
+    def store(self, **topics):
+        store = self.close_later(pylog.open("data"))
+        for name, values in topics.items():
+            store.create_topic(name).append_many(values)
+        return store
+
+
+def readme(reader, capsys):
+    reader.run()
+    assert capsys.readouterr().out == "b'customer-42' b'{\"sku\": 7}'\n"
+
+
+def concepts(reader):
+    while reader.left:
+        reader.run()  # It has its own assertions.
+
+
+def topics(reader, capsys):
+    reader.run()
+    assert capsys.readouterr().out.count('{"sku": 7}') == 2
+
+
+def clients(reader):
+    reader.run(bill=reader.handle_and_stop)
+    store = reader.store(doomed=[])
+    producer = store.producer(linger_ms=60_000)
+    producer.send("doomed", b"late")
+    store.delete_topic("doomed")
+    reader.run(producer=producer, retry_later=lambda record: reader.handled.append(record.value))
+    assert reader.handled == [{"sku": 7}, b"late"]
+
+
+def with_asyncio(reader):
+    async def bill(value):
+        reader.handle_and_stop(value)
+
+    reader.run(bill=bill)
+    assert reader.handled == [b'{"sku": 7}']
+
+
+def delivery(reader, capsys):
+    store = reader.store(orders=[b"order"], invoices=[], shipments=[], readings=[])
+    actions = dict.fromkeys(("notify", "index"), reader.handled.append)
+    actions |= dict.fromkeys(("invoice", "shipment"), lambda record: record.value)
+    for group in ("at most once", "at least once", "exactly once"):
+        with store.consumer("orders", group=group, stop="latest") as consumer:
+            reader.run(store=store, consumer=consumer, **actions)
+        assert store.group(group).lag() == {("orders", 0): 0}
+    assert len(reader.handled) == 2
+    assert values_of(store.topic("shipments")) == [b"order"]
+    reader.left *= 2
+    for expected in ("", "already stored\n"):
+        reader.run(reading=SimpleNamespace(number=1, data=b"21.5"))
+        assert capsys.readouterr().out == expected
+
+
+def retention(reader):
+    reader.run()
+    outbox = reader.store().topic("outbox")
+    reader.run(outbox=outbox, reading=b"21.5")
+    assert (values_of(outbox), outbox.config["retain_for"]) == ([b"21.5"], ("uploader",))
+
+
+def service(reader, capsys):
+    reader.run()
+    reader.close_later(reader.names["store"]).topic("orders").append(b"order")
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        reader.run(ship=lambda value: signal.raise_signal(signal.SIGTERM))
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    reader.run()
+    assert "'errors': [], 'lag': {'shipping': 0}" in capsys.readouterr().out
+
+
+def rescue(reader):
+    reader.run(store=reader.store(orders=[b"order"]))
+    assert pylog.verify("backups/monday").records == 1
+
+
+def the_format(reader, tmp_path):
+    with reader.store(orders=[]) as store:
+        reader.run(orders=store.topic("orders"))
+    rows = re.findall(r"^\| \d+ \| `([0-9a-f ]+)`(?: . (\d+))? \|", pages.prose("format"), re.M)
+    shown = b"".join(bytes.fromhex(digits) * int(times or 1) for digits, times in rows)
+    assert logs_of(tmp_path / "data", "orders-0")[0].read_bytes() == shown
+
+
+def kafka_files(reader, tmp_path, capsys):
+    root = tmp_path / "var/lib/kafka/data"
+    broker_files.write_segment(root, 0, broker_files.numbered(0, 2), partition="orders-0")
+    reader.run()
+    assert capsys.readouterr().out == "0 b'0'\n1 b'1'\n{}\n"
+
+
+def moving_to_kafka(reader, monkeypatch):
+    monkeypatch.setenv("KAFKA_PASSWORD", "secret")
+    reader.run()
+    reader.run()
+    assert values_of(reader.close_later(reader.names["store"]).topic("orders")) == [b'{"sku": 7}']
+
+
+def mirror(reader, monkeypatch):
+    reader.store(orders=[b"order"])
+    once = pylog.mirror
+    monkeypatch.setattr(pylog, "mirror", lambda *given, follow=False: once(*given))
+    reader.run(credentials={})
+    assert reader.names["copied"] == 1
+    assert values_of(reader.close_later(pylog.open(reader.url)).topic("orders")) == [b"order"]
+
+
+READINGS = {
+    "README": readme,
+    "asyncio": with_asyncio,
+    "clients": clients,
+    "concepts": concepts,
+    "delivery": delivery,
+    "format": the_format,
+    "kafka-files": kafka_files,
+    "mirror": mirror,
+    "moving-to-kafka": moving_to_kafka,
+    "rescue": rescue,
+    "retention": retention,
+    "service": service,
+    "topics": topics,
+}
+
+
+@pytest.mark.parametrize("page", pages.pages_with("python"))
+def test_every_block_runs(page, url, request):
+    reading = READINGS[page]
+    _, *fixtures = inspect.signature(reading).parameters
+    with contextlib.ExitStack() as cleanup:
+        reading(reader := Reader(page, url, cleanup), *map(request.getfixturevalue, fixtures))
+    assert reader.left == []
