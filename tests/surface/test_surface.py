@@ -106,9 +106,9 @@ def test_json_keys(tmp_path, path, cluster_url, unique):
     keys.run("bench", tmp_path, "--seconds", "0.05")
 
     damaged = shutil.copytree(path, tmp_path / "damaged")
-    first, *_ = rescue.logs_of(damaged / "plain-0")
+    first, second, *_ = rescue.logs_of(damaged / "plain-0")
     rescue.flip(first, 100)
-    rescue.flip(first.with_suffix(".index"), 0)
+    second.with_suffix(".index").unlink()
     keys.run("verify", damaged, status=1)
     keys.run("dump", first, status=1)
     keys.run("salvage", damaged, tmp_path / "salvaged", status=1)
