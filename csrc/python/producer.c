@@ -18,12 +18,15 @@ static PyObject *serialize(PyObject *serializer, PyObject *item) {
     return PyObject_CallOneArg(serializer, item);
 }
 
+/* Holds the dict, since hashing or comparing `topic` may run code during which it is replaced. */
 static PyObject *shortcut(const py_producer *self, PyObject *topic) {
-    PyObject *staging = self->shortcuts ? PyDict_GetItem(self->shortcuts, topic) : NULL;
-    return staging && PyObject_TypeCheck(staging, &py_staging_type) &&
-                   py_route_is_current(((py_staging *)staging)->route)
-               ? Py_NewRef(staging)
-               : NULL;
+    PyObject *shortcuts = Py_XNewRef(self->shortcuts);
+    PyObject *staging = shortcuts ? Py_XNewRef(PyDict_GetItem(shortcuts, topic)) : NULL;
+    Py_XDECREF(shortcuts);
+    if (staging && !(PyObject_TypeCheck(staging, &py_staging_type) &&
+                     py_route_is_current(((py_staging *)staging)->route)))
+        Py_CLEAR(staging);
+    return staging;
 }
 
 /* Another thread may seal a staging at any time, and then the record goes to the next one. */

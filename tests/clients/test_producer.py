@@ -1,6 +1,8 @@
 """A producer on a local store: its buffer, its syncs, and a disk that fails."""
 
 import errno
+import os
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +13,7 @@ import pylog
 from pylog._api import producer as producer_module
 from tests.support.clients import NEVER_MS, values
 from tests.support.processes import wait_until
+from tests.support.stored import values_after_reopening
 from tools.faults import file_calls
 
 
@@ -168,3 +171,27 @@ def test_an_interrupt_while_flush_seals_the_buffer_loses_nothing(store, topic):
                     sys.setprofile(None)
             producer.send(topic, b"after")
     assert values(topic.read()) == [b"before", b"after"] * 2
+
+
+def test_the_buffer_may_be_sealed_while_a_topics_name_is_compared(path):
+    """In a process that poisons freed memory. A linger that ends just then does the same."""
+    script = """if True:
+        import sys, pylog
+
+        class Name(str):
+            __hash__ = str.__hash__
+
+            def __eq__(self, other):
+                if pending:
+                    pending.pop()()
+                return str.__eq__(self, other)
+
+        with pylog.open(sys.argv[1]) as store, store.producer(linger_ms=3_600_000) as producer:
+            store.create_topic("events")
+            producer.send("events", b"first")
+            pending = [producer.flush]
+            producer.send(Name("events"), b"second")
+        """
+    environment = {**os.environ, "PYTHONMALLOC": "debug"}
+    subprocess.run([sys.executable, "-c", script, path], env=environment, check=True)
+    assert values_after_reopening(path) == [b"first", b"second"]

@@ -14,6 +14,7 @@ import pylog
 from pylog import _native
 from pylog._storage.reader import Reader
 from pylog._storage.view import Selection
+from tests.support.clients import NEVER_MS
 from tests.support.stored import logs_of, values_of
 
 testcapi = pytest.importorskip("_testcapi", reason="this Python cannot fail its allocations")
@@ -28,6 +29,13 @@ READER, EVERYTHING = Reader("events", 0, 1 << 20), Selection(0, 1)
 
 def append(store, topic, batches):
     yield partial(topic.append, STRIDED, key=KEY, headers=HEADERS)
+
+
+def send(store, topic, batches):
+    with store.producer(linger_ms=NEVER_MS, key_serializer=str.encode) as producer:
+        producer._running = True  # Or its thread would start, and meet the failure instead.
+        producer.send("events", VALUE)  # Opening an outbox is Python's work.
+        yield partial(producer.send, "events", STRIDED, key=KEY, headers=HEADERS)
 
 
 def stage_and_write(store, topic, batches):
@@ -100,7 +108,7 @@ def fails_at(number, steps):
 
 
 @pytest.mark.parametrize(
-    "prepare", [append, stage_and_write, read, read_columns, get, clean, make_record]
+    "prepare", [append, send, stage_and_write, read, read_columns, get, clean, make_record]
 )
 def test_any_allocation_may_fail_and_nothing_is_lost_or_leaked(
     no_background, children, path, prepare
