@@ -9,13 +9,14 @@ from click.testing import CliRunner
 from tests.support.processes import die
 from tools.soak import kills, plan, real_cuts
 from tools.soak.__main__ import main
+from tools.soak.report import Row
 from tools.soak.stage import Failure, Skipped, Tally
 
 
 @pytest.fixture
 def soak(tmp_path):
     def run(*arguments):
-        result = CliRunner().invoke(main, [*arguments, "--output", str(tmp_path)])
+        result = CliRunner().invoke(main, ["--output", str(tmp_path), *arguments])
         saved = [json.loads(each.read_text()) for each in tmp_path.glob("*.json")]
         return result, {row["stage"]: row for each in saved for row in each["stages"]}
 
@@ -43,6 +44,11 @@ def test_tallies_add_up_and_a_skipped_stage_says_why(soak, monkeypatch):
     assert (rows["kills"]["acknowledged"], rows["kills"]["counts"]) == (3000, {"rolls": 4})
 
 
+def test_only_a_stage_that_checked_records_says_that_none_was_lost():
+    assert Row("kills", "kills", done=1, acknowledged=1).lost == "0"
+    assert Row("fuzzing", "seconds", done=1).lost == "no finding"
+
+
 def test_a_failure_or_a_crash_fails_the_run_and_stops_no_other_job(soak, monkeypatch):
     def run(amount, seed, scratch):
         if seed == 1:
@@ -58,7 +64,15 @@ def test_a_failure_or_a_crash_fails_the_run_and_stops_no_other_job(soak, monkeyp
 
 
 @pytest.mark.parametrize(
-    "arguments", [["nothing"], ["kills:all"], ["kills", "--amount", "1", "--share", "1"]]
+    "arguments",
+    [
+        ["nothing"],
+        ["kills:all"],
+        ["kills", "--amount", "1", "--share", "1"],
+        ["--share", "inf"],
+        ["--share", "nan"],
+        ["--output", f"{__file__}/results"],
+    ],
 )
 def test_wrong_usage_runs_nothing(soak, arguments):
     result, rows = soak(*arguments)

@@ -30,7 +30,7 @@ def _progress(outcome: Outcome, row: Row) -> str:
 @click.command(epilog=f"Stages: {', '.join(STAGES)}. One of fuzzing's targets is fuzzing:TARGET.")
 @click.argument("stages", nargs=-1, metavar="[STAGE]...")
 @click.option("--amount", type=click.IntRange(1), help="Cuts, kills or seconds for each stage.")
-@click.option("--share", type=click.FloatRange(0, min_open=True), help="Of each full count.")
+@click.option("--share", type=click.FloatRange(0, 1000, min_open=True), help="Of each full count.")
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
 @click.option("--jobs", "places", type=click.IntRange(1), help="At once. One a core by default.")
 @click.option(
@@ -60,7 +60,10 @@ def main(
     for job in jobs:
         rows[job.stage].planned += job.amount
 
-    output.mkdir(parents=True, exist_ok=True)
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.UsageError(f"cannot create {output}: {error.strerror}") from None
     results = output / f"results-{time.strftime('%Y%m%d-%H%M%S')}.json"
     places = places or len(os.sched_getaffinity(0))
     started_at, left = time.monotonic(), len(jobs)

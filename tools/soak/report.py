@@ -44,7 +44,9 @@ class Row:
             return f"FAILED in {len(self.failures)} of its jobs"
         if self.skipped:
             return f"skipped: {self.skipped}"
-        return "0" if self.done else "not run"
+        if not self.done:
+            return "not run"
+        return "0" if self.acknowledged else "no finding"
 
 
 def clock(seconds: float) -> str:
