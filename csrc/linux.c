@@ -6,6 +6,7 @@
 #include <linux/futex.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <time.h>
@@ -63,6 +64,13 @@ void pl_start_writeback(int fd) {
 
 void pl_reserve_blocks(int fd, int64_t position, int64_t size_bytes) {
     fallocate(fd, FALLOC_FL_KEEP_SIZE, position, size_bytes);
+}
+
+/* A file's count of blocks also has its last, partial one, and those that map the others. */
+bool pl_has_reserved_blocks(int fd) {
+    enum { BLOCK_BYTES = 512, SLACK_BYTES = 64 << 10 };
+    struct stat status;
+    return fstat(fd, &status) == 0 && status.st_blocks * BLOCK_BYTES > status.st_size + SLACK_BYTES;
 }
 
 /* Rounded outwards: advice on part of a mapping splits it, and then realloc() has to copy. */

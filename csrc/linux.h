@@ -32,6 +32,7 @@ void pl_start_writeback(int fd);
 /* Allocate blocks past a file's end and leave its size alone. A hint likewise. Truncating the file
  * gives them back. */
 void pl_reserve_blocks(int fd, int64_t position, int64_t size_bytes);
+bool pl_has_reserved_blocks(int fd);
 
 /* A hint for memory from malloc(). */
 void pl_prefer_huge_pages(void *memory, size_t size_bytes);

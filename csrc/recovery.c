@@ -18,6 +18,7 @@
 #include "crc32c.h"
 #include "io.h"
 #include "journal.h"
+#include "linux.h"
 #include "roll.h"
 #include "segment.h"
 #include "survey.h"
@@ -194,7 +195,7 @@ static pl_status mend_log(repair *repair, pl_error *error) {
         reconcile_with_page(repair);
 
     int64_t kept_bytes = repair->tail.size_bytes;
-    if (file_bytes != kept_bytes)
+    if (file_bytes != kept_bytes || pl_has_reserved_blocks(log->fd))
         PL_TRY(pl_file_truncate(log, kept_bytes, error));
     PL_TRY(pl_file_copy(log, trusted_bytes, log, trusted_bytes, kept_bytes - trusted_bytes, error));
     return pl_file_sync(log, error);
