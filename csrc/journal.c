@@ -39,19 +39,21 @@ static void write_receipt(pl_store *store) {
     pl_error ignored;
     if (chain.end > 0)
         pl_file_write(&store->journal, &receipt, sizeof receipt, chain.end, &ignored);
-    store->page->journal_has_new_receipt = chain.end > 0;
+    store->page->journal_unsynced_receipt = chain.end > 0 ? receipt.crc | 1 : 0;
 }
 
 /* Through a descriptor of its own, so that it cannot take the news of a failed write from a
- * committer. */
+ * committer. The receipt is struck off only afterwards, or others would go ahead meanwhile. */
 void pl_journal_sync_receipt(pl_store *store) {
     pl_file file;
     pl_error ignored;
-    if (!atomic_exchange(&store->page->journal_has_new_receipt, 0) ||
+    uint32_t receipt = store->page->journal_unsynced_receipt;
+    if (receipt == 0 ||
         pl_file_open(&file, store->root, PL_JOURNAL_FILE, O_RDWR, &ignored) != PL_OK)
         return;
     pl_file_sync(&file, &ignored);
     pl_file_close(&file);
+    atomic_compare_exchange_strong(&store->page->journal_unsynced_receipt, &receipt, 0);
 }
 
 static pl_status erase_end(pl_store *store, pl_error *error) {

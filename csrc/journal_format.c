@@ -5,7 +5,11 @@
 
 #include "crc32c.h"
 
-enum { LARGEST_RECORD_BYTES = 64 << 20, SEARCH_CHUNK_BYTES = 16 << 10 };
+enum {
+    LARGEST_RECORD_BYTES = 64 << 20,
+    SEARCH_CHUNK_BYTES = 16 << 10,
+    MOST_WASTED_BYTES = 1 << 30
+};
 _Static_assert(sizeof(pl_journal_header) == 32 && sizeof(pl_journal_part) == 40,
                "the journal's layout is part of the format");
 
@@ -24,8 +28,10 @@ void pl_journal_link(uint8_t *record, const pl_journal_chain *chain) {
 }
 
 pl_journal_header pl_journal_receipt(const pl_journal_chain *chain) {
-    pl_journal_header receipt = {
-        .previous_crc = ~chain->crc, .salt = chain->salt, .size_bytes = sizeof receipt};
+    pl_journal_header receipt = {.previous_crc = ~chain->crc,
+                                 .salt = chain->salt,
+                                 .size_bytes = sizeof receipt,
+                                 .position = chain->end};
     receipt.crc = compute_crc((const uint8_t *)&receipt, sizeof receipt);
     return receipt;
 }
@@ -65,12 +71,14 @@ static pl_status read_record(const pl_file *file, int64_t position, pl_journal_h
 }
 
 /* Whether an intact record with this salt starts after `position`. It searches, since the length
- * of the record there may be what is damaged. */
+ * of the record there may be what is damaged. No torn write leaves the salt all over the file, so
+ * a great many false records count as an intact one, and that bounds the search. */
 static pl_status find_salt(const pl_file *file, int64_t position, uint64_t salt, pl_buffer *record,
                            bool *found, pl_error *error) {
     enum { SALT_AT = offsetof(pl_journal_header, salt) };
     uint8_t chunk[SEARCH_CHUNK_BYTES];
     pl_journal_header header;
+    int64_t wasted_bytes = 0;
     *found = false;
     for (position += (int64_t)sizeof header;;) {
         size_t read_bytes;
@@ -78,7 +86,12 @@ static pl_status find_salt(const pl_file *file, int64_t position, uint64_t salt,
         const uint8_t *match = memmem(chunk, read_bytes, &salt, sizeof salt);
         if (match) {
             position += match - chunk;
-            PL_TRY(read_record(file, position++, &header, record, found, error));
+            bool intact;
+            PL_TRY(read_record(file, position, &header, record, &intact, error));
+            wasted_bytes += SEARCH_CHUNK_BYTES + (is_plausible(&header) ? header.size_bytes : 0);
+            *found = (intact && (header.parts > 0 || header.position == position)) ||
+                     wasted_bytes > MOST_WASTED_BYTES;
+            position++;
         } else {
             position += (int64_t)(sizeof chunk - sizeof salt);
         }

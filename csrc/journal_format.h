@@ -17,7 +17,7 @@ typedef struct {
     uint64_t salt;
     uint32_t size_bytes;
     uint32_t parts;
-    uint64_t reserved;
+    int64_t position; /* A receipt's own, since it has no parts to tie it there. Otherwise 0. */
 } pl_journal_header;
 
 /* Says that one segment is committed up to `to`. The record holds its bytes from `from` on; those

@@ -72,10 +72,10 @@ typedef struct {
     _Atomic uint64_t journal_salt;
     _Atomic int64_t journal_end;
     _Atomic int64_t journal_allocated;
-    _Atomic uint32_t journal_crc;             /* Of the last record. */
-    _Atomic uint32_t journal_must_erase;      /* What lies at the end must never count. */
-    _Atomic uint32_t journal_full;            /* No commit starts until the journal is reset. */
-    _Atomic uint32_t journal_has_new_receipt; /* Cleared, without the lock, by whoever syncs it. */
+    _Atomic uint32_t journal_crc;              /* Of the last record. */
+    _Atomic uint32_t journal_must_erase;       /* What lies at the end must never count. */
+    _Atomic uint32_t journal_full;             /* No commit starts until the journal is reset. */
+    _Atomic uint32_t journal_unsynced_receipt; /* Its CRC made odd, or 0. Cleared without a lock. */
 } pl_store_page;
 
 /* pylog.page in a partition. Locks are taken in the order: append (partitions by name), journal,

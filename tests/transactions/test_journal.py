@@ -11,6 +11,7 @@ from pylog._native.journal import JOURNAL_FILE, read_parts
 from tests.support import ledger
 from tests.support.ledger import Ledger
 from tests.support.stored import files_under, flip, logs_of, values_of
+from tools.faults import file_calls
 from tools.faults.disk import Disk, everything, nothing, without_syncs
 
 HEADER_BYTES = 32
@@ -100,6 +101,22 @@ def test_a_bad_last_record_is_damage_once_a_part_of_its_commit_is_permanent(
     assert committed(cut) == tuple(range(1, commits + 1))
 
 
+def test_no_mark_is_saved_while_another_is_still_syncing_the_receipt(no_background, path):
+    def watch(call):
+        if not call.path.endswith(".log"):
+            seen.append(call.path.rpartition("/")[2])
+            if seen == [JOURNAL_FILE]:
+                second.checkpoint()
+
+    with pylog.open(ledger.prepare(path)) as store:
+        Ledger(store, lambda note: None).commit(1)
+        first, second = (part.handle for part in store._storage.log("left").partitions())
+        seen = []
+        with file_calls.intercepted(watch, ["sync"]):
+            first.checkpoint()
+    assert seen[:3] == [JOURNAL_FILE, JOURNAL_FILE, "pylog.state"]
+
+
 def makes_permanent(event):
     name, path, _ = event
     return (name == "write" and path.name == "pylog.state") or (
@@ -115,6 +132,29 @@ def test_a_bad_last_record_is_damage_after_a_kill(no_background, path, tmp_path)
     flip(killed / JOURNAL_FILE, 100)
     with pytest.raises(pylog.CorruptLog, match=JOURNAL_FILE):
         committed(killed)
+
+
+def test_a_receipt_inside_a_value_does_not_make_a_torn_record_damage(no_background, path, tmp_path):
+    disk = Disk(ledger.prepare(path))
+    with disk.recording(), pylog.open(path) as store:
+        Ledger(store, disk.note).commit(1)
+        first, receipt = records_of(path)
+        with store.transaction() as transaction:
+            for topic in "left", "right":
+                transaction.append(topic, first + receipt)
+        cut = disk.now().restore(tmp_path / "cut", nothing)
+    (cut / JOURNAL_FILE).write_bytes(first + records_of(cut)[1][:-2])
+    assert pylog.verify(cut).damage == []
+    assert committed(cut) == (1,)
+
+
+@pytest.mark.parametrize("claimed_bytes", [0, 4 << 20])
+def test_a_journal_full_of_false_records_is_damage_and_no_endless_search(cut, claimed_bytes):
+    first, *_ = records_of(cut)
+    false = first[:16] + claimed_bytes.to_bytes(16, "little")
+    (cut / JOURNAL_FILE).write_bytes(first + false * ((8 << 20) // len(false)))
+    with pytest.raises(pylog.CorruptLog, match=JOURNAL_FILE):
+        committed(cut)
 
 
 def test_a_record_counts_only_after_the_one_that_it_followed(cut):
