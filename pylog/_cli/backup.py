@@ -6,9 +6,9 @@ import click
 
 import pylog
 from pylog._cli import output, rescue
+from pylog._local.store import LocalStore
 from pylog._locations import refuse_url
 from pylog._storage.backup import backup
-from pylog._store import LocalStore
 
 
 @click.command("backup")

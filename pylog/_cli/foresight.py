@@ -11,10 +11,10 @@ from typing import Any
 
 import pylog
 from pylog._cli import output
+from pylog._local.store import LocalStore
 from pylog._maintenance import preview
 from pylog._maintenance.preview import Preview
 from pylog._settings import merge, resolve
-from pylog._store import LocalStore
 
 _REMOVAL_SETTINGS = re.compile("retention|retain_for|cleanup_policy|min_compaction_lag")
 

@@ -15,6 +15,7 @@ from pylog._api.topic import refuse_internal
 from pylog._cli import brokers, foresight, output, spelling
 from pylog._cli.stores import Location, location_argument, note_preview, previewing
 from pylog._inspect.info_cluster import describe_brokers
+from pylog._local.topic import LocalTopic
 from pylog._maintenance.preview import Preview
 from pylog._settings import (
     MOST_PARTITIONS,
@@ -23,7 +24,6 @@ from pylog._settings import (
     check_topic_name,
 )
 from pylog._storage.broker.storage import BrokerStorage
-from pylog._topics.topic import LocalTopic
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "": None}
 _DURATIONS = {unit: spelling.duration_ms(f"1{unit}") for unit in ("d", "h", "m", "s", "ms")}

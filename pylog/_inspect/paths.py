@@ -15,6 +15,7 @@ from pathlib import Path
 
 from pylog._closing import Closing
 from pylog._errors import CorruptLog, StorageError
+from pylog._local.store import LocalStore
 from pylog._locations import refuse_url
 from pylog._native.directory import Directory
 from pylog._native.status import as_storage_error
@@ -27,7 +28,6 @@ from pylog._storage.broker.transactions import Isolation
 from pylog._storage.opening import open_storage
 from pylog._storage.partition import Partition
 from pylog._storage.storage import Storage
-from pylog._store import LocalStore
 
 TIMEOUT = 30.0
 _ROOT_FILES = identity.STORE_FILE, "meta.properties", RECOVERY_CHECKPOINT

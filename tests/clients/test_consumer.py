@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import pylog
-from pylog._clients.fetcher import LocalFetcher
+from pylog._local.fetcher import LocalFetcher
 from pylog._storage.reader import Reader
 from tests.support.clients import both_ways, fill, places, take, values
 from tests.support.processes import wait_until

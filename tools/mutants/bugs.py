@@ -193,7 +193,7 @@ BUGS = [
     ),
     Bug(
         "sequence-accepted-twice",
-        "pylog/_clients/transaction.py",
+        "pylog/_local/transaction.py",
         "self._sequence <= last",
         "self._sequence < last",
         "tests/contract/clients/test_sequences.py::test_only_a_higher_sequence_commits[local]",

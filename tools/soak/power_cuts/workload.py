@@ -11,9 +11,9 @@ from typing import Any, cast
 from unittest.mock import patch
 
 import pylog
+from pylog._local.store import LocalStore
 from pylog._native.partitions import Progress
 from pylog._storage.commits import OFFSETS_TOPIC
-from pylog._store import LocalStore
 from tools.soak.power_cuts import checker
 from tools.soak.power_cuts.model import (
     Log,

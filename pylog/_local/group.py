@@ -8,14 +8,14 @@ from pylog import _native
 from pylog._api.group import Group
 from pylog._api.places import Place, Spot
 from pylog._errors import Unavailable
-from pylog._groups.roster import RosterFile, known_groups
+from pylog._local import seeking
+from pylog._local.roster import RosterFile, known_groups
 from pylog._native import now_ms
 from pylog._storage.commits import Bookmark, Commits
 from pylog._storage.log import TopicLog
 from pylog._storage.partition import Partition
 from pylog._storage.storage import Storage
 from pylog._storage.view import View
-from pylog._topics import seeking
 from pylog._values import Member, Offsets
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from pylog._api.fetcher import Fetched, Fetcher
-from pylog._clients.follower import LocalFollower
 from pylog._errors import Error
+from pylog._local.follower import LocalFollower
 from pylog._native.directory import Directory
 from pylog._native.partitions import Watch
 

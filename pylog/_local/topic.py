@@ -10,6 +10,8 @@ from pylog._api.inputs import Data, Headers, stage_many
 from pylog._api.places import Moment, Spot, Spots
 from pylog._api.topic import Topic, refuse_internal
 from pylog._errors import CorruptLog, OffsetOutOfRange
+from pylog._local import seeking
+from pylog._local.scan import LocalScan
 from pylog._maintenance.keeper import Keeper
 from pylog._native import NativeTopic, Record, Route, Staging
 from pylog._settings import resolve
@@ -20,8 +22,6 @@ from pylog._storage.reader import raise_damage
 from pylog._storage.snapshot import take_snapshot
 from pylog._storage.view import Selection, View
 from pylog._times import Timestamp, as_integer
-from pylog._topics import seeking
-from pylog._topics.scan import LocalScan
 from pylog._values import Damage, PartitionInfo, Removed
 
 

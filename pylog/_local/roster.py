@@ -17,7 +17,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from pylog._errors import CorruptLog
-from pylog._groups.assignors import ASSIGNORS, sticky
+from pylog._local.assignors import ASSIGNORS, sticky
 from pylog._native import now_ms
 from pylog._native.directory import PAGE_BYTES, Directory, Words
 from pylog._settings import MOST_PARTITIONS, check_label

@@ -8,11 +8,11 @@ from functools import partial
 from pylog import _native
 from pylog._api.assignment import Assignment, Claim
 from pylog._api.subscription import Options
-from pylog._clients.context import Context
-from pylog._clients.follower import LocalFollower
-from pylog._clients.subscription import LocalSubscription
 from pylog._errors import Error, Fenced, Unavailable
-from pylog._groups.membership import Membership
+from pylog._local.context import Context
+from pylog._local.follower import LocalFollower
+from pylog._local.membership import Membership
+from pylog._local.subscription import LocalSubscription
 from pylog._native import Staging
 from pylog._native.directory import Guard
 from pylog._native.partitions import pack_guards

@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from pylog._errors import Fenced, Unsupported
-from pylog._groups.roster import MOST_MEMBERS, Roster, RosterFile, Seat
+from pylog._local.roster import MOST_MEMBERS, Roster, RosterFile, Seat
 from pylog._native import Section, now_ms
 from pylog._native.directory import Guard, Words
 from pylog._native.files import Hold

@@ -13,13 +13,14 @@ from pylog._api.producer import ProducerOptions
 from pylog._api.store import Store
 from pylog._api.subscription import Options
 from pylog._api.topic import Topic
-from pylog._clients.assignment import LocalAssignment
-from pylog._clients.context import Context
-from pylog._clients.fetcher import LocalFetcher
-from pylog._clients.producer import LocalProducer
-from pylog._clients.subscription import LocalSubscription
-from pylog._clients.transaction import LocalTransaction
-from pylog._groups.group import LocalGroup, OffsetExpiry, list_groups
+from pylog._local.assignment import LocalAssignment
+from pylog._local.context import Context
+from pylog._local.fetcher import LocalFetcher
+from pylog._local.group import LocalGroup, OffsetExpiry, list_groups
+from pylog._local.producer import LocalProducer
+from pylog._local.subscription import LocalSubscription
+from pylog._local.topic import LocalTopic
+from pylog._local.transaction import LocalTransaction
 from pylog._maintenance.keeper import Keeper
 from pylog._settings import (
     check_topic_name,
@@ -27,7 +28,6 @@ from pylog._settings import (
 from pylog._storage import lifecycle
 from pylog._storage.backup import backup
 from pylog._storage.storage import Storage
-from pylog._topics.topic import LocalTopic
 from pylog._values import Broker
 
 

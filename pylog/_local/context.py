@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Protocol
 
 from pylog._api.topic import Topic, refuse_internal
+from pylog._local.topic import LocalTopic
 from pylog._native import Route
 from pylog._settings import check_topic_name
 from pylog._storage.commits import Commits
@@ -14,7 +15,6 @@ from pylog._storage.log import TopicLog
 from pylog._storage.sequences import Sequences
 from pylog._storage.storage import Storage
 from pylog._storage.tables import Table
-from pylog._topics.topic import LocalTopic
 
 
 class Client(Protocol):

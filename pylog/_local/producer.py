@@ -8,8 +8,8 @@ from typing import cast
 from pylog import _native
 from pylog._api.buffering import BufferedProducer, Outbox
 from pylog._api.producer import ProducerOptions
-from pylog._clients.context import Context
 from pylog._errors import Closed, Error, TopicFull, TopicNotFound
+from pylog._local.context import Context
 from pylog._native import Route
 from pylog._storage.log import TopicLog
 from pylog._times import INT64_MAX

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pylog import _native
 from pylog._api.transaction import Transaction
-from pylog._clients.assignment import LocalAssignment, interrupted_once_stored
-from pylog._clients.context import Context
 from pylog._errors import Fenced
+from pylog._local.assignment import LocalAssignment, interrupted_once_stored
+from pylog._local.context import Context
 from pylog._native import Staging
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pylog._api.places import Moment
 from pylog._api.subscription import Options, Subscription, list_topics
 from pylog._api.topic import Topic
-from pylog._clients.context import Context
-from pylog._clients.follower import LocalFollower
+from pylog._local.context import Context
+from pylog._local.follower import LocalFollower
 from pylog._storage.commits import Bookmark
 from pylog._storage.snapshot import take_views
 from pylog._values import TopicPartition

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pylog._api.follower import Follower
 from pylog._api.places import Moment, Spot
 from pylog._errors import CorruptLog, OffsetOutOfRange
-from pylog._groups.group import bookmark_at
+from pylog._local import seeking
+from pylog._local.group import bookmark_at
 from pylog._native import Cursor, Record
 from pylog._native.partitions import pack_guards
 from pylog._storage import sources
@@ -15,7 +16,6 @@ from pylog._storage.commits import Bookmark
 from pylog._storage.log import TopicLog
 from pylog._storage.reader import raise_damage
 from pylog._storage.view import Piece, Selection, View
-from pylog._topics import seeking
 
 
 class LocalFollower(Follower):

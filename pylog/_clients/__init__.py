@@ -1,1 +1,0 @@
-"""Producers, consumers and transactions."""

@@ -1,1 +1,0 @@
-"""Consumer groups without a server: who is a member, and who reads which partition."""

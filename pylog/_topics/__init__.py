@@ -1,1 +1,0 @@
-"""Topics as users see them: appending, scanning and describing."""
