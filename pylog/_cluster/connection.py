@@ -182,16 +182,10 @@ class Connection:
         for _ in self.attempts(deadline):
             seconds = deadline.left(patience)
             try:
-                with self.in_use():
-                    admin = self._admin_client()
-                    pending = request(admin, _LONGEST_REQUEST if of_coordinator else seconds)
-                if of_coordinator and not changes and self._is_slow(pending, doing, seconds):
-                    patience *= 2
-                    continue
-                if isinstance(pending, dict):
-                    answer = {key: self.wait(one, doing, deadline) for key, one in pending.items()}
+                if of_coordinator:
+                    answer = self._ask_coordinator(request, doing, seconds)
                 else:
-                    answer = self.wait(pending, doing, deadline)
+                    answer = self._ask_anyone(request, doing, seconds, deadline)
             except KafkaException as failure:
                 error = failure.args[0]
             else:
@@ -205,10 +199,24 @@ class Connection:
                 reason = error.str()
         raise self.timed_out(doing, reason)
 
-    def _is_slow(self, future: futures.Future[Any], doing: str, seconds: float) -> bool:
-        with suppress(Unavailable, KafkaException):
-            self.wait(future, doing, Deadline(seconds))
-        return not future.done()
+    def _ask_anyone(self, request: Request, doing: str, seconds: float, deadline: Deadline) -> Any:
+        with self.in_use():
+            pending = request(self._admin_client(), seconds)
+        if isinstance(pending, dict):
+            return {key: self.wait(one, doing, deadline) for key, one in pending.items()}
+        return self.wait(pending, doing, deadline)
+
+    def _ask_coordinator(self, request: Request, doing: str, seconds: float) -> Any:
+        """With a client that is dropped on failure: after an outage, it may never find one."""
+        with self.borrow(AdminClient, {}) as admin:
+            with self.in_use():
+                admin.poll(0)
+                pending = request(admin, _LONGEST_REQUEST)
+            assert not isinstance(pending, dict)
+            try:
+                return self.wait(pending, doing, Deadline(seconds))
+            except Unavailable:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
 
     def _admin_client(self) -> AdminClient:
         with self._starting:
