@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from pylog._api.store import Store
+from pylog._checks import check_flag
 from pylog._local.store import LocalStore
 from pylog._locations import is_cluster
-from pylog._settings import check_flag
 from pylog._storage.opening import open_storage
 from pylog._times import to_seconds
 

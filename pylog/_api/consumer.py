@@ -22,11 +22,11 @@ from pylog._api.fetcher import Fetched, Fetcher
 from pylog._api.follower import UNPLACED, Follower
 from pylog._api.places import Place
 from pylog._api.subscription import Options, Subscription
+from pylog._checks import check_number
 from pylog._closing import Closing
 from pylog._errors import Closed, DecodeError, Fenced, OffsetOutOfRange
 from pylog._native import Record, guards_hold
 from pylog._native.partitions import pack_guards
-from pylog._settings import check_number
 from pylog._times import as_integer, to_seconds
 from pylog._values import Offsets, TopicPartition
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from pylog._api import places
 from pylog._api.places import Place, Spot
+from pylog._checks import check_topic_name
 from pylog._errors import Unavailable
-from pylog._settings import check_topic_name
 from pylog._values import Member, Offsets, TopicPartition
 
 

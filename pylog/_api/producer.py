@@ -10,8 +10,9 @@ from typing import Any, Literal
 
 from pylog._api.inputs import Data, Headers
 from pylog._api.topic import Topic
+from pylog._checks import check_callable, check_number
 from pylog._closing import Closing
-from pylog._settings import GIB, MIB, check_callable, check_number
+from pylog._settings import GIB, MIB
 from pylog._times import Timestamp
 
 Acks = Literal[0, 1, "all"]

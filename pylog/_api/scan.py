@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 from pylog._api.batch import Batch
+from pylog._checks import check_choice
 from pylog._closing import Closing
 from pylog._native import Record
-from pylog._settings import check_choice
 from pylog._values import Offsets
 
 if TYPE_CHECKING:

@@ -23,18 +23,10 @@ from pylog._api.subscription import (
 )
 from pylog._api.topic import Topic, refuse_internal
 from pylog._api.transaction import Transaction
+from pylog._checks import check_flag, check_label, check_number, check_topic_name, is_internal
 from pylog._closing import Closing
 from pylog._errors import TopicExists
-from pylog._settings import (
-    MIB,
-    MOST_PARTITIONS,
-    check_config,
-    check_flag,
-    check_label,
-    check_number,
-    check_topic_name,
-    is_internal,
-)
+from pylog._settings import MIB, MOST_PARTITIONS, check_config
 from pylog._values import Broker
 
 

@@ -14,7 +14,7 @@ from pylog._api.fetcher import F
 from pylog._api.follower import Follower
 from pylog._api.places import Moment, Place
 from pylog._api.topic import Topic
-from pylog._settings import check_callable, check_choice, check_flag, check_label, check_number
+from pylog._checks import check_callable, check_choice, check_flag, check_label, check_number
 from pylog._storage.commits import Bookmark
 from pylog._times import INT64_MAX
 from pylog._values import TopicPartition

@@ -10,8 +10,9 @@ from pylog._api import places
 from pylog._api.inputs import Data, Headers
 from pylog._api.places import Moment, Place, Spot, Spots
 from pylog._api.scan import Scan
+from pylog._checks import check_callable, check_number, is_internal
 from pylog._native import Record, Route, Staging
-from pylog._settings import MOST_PARTITIONS, check_callable, check_config, check_number, is_internal
+from pylog._settings import MOST_PARTITIONS, check_config
 from pylog._times import Timestamp, to_milliseconds
 from pylog._values import Damage, PartitionInfo, Position, Removed
 

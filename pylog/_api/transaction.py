@@ -11,9 +11,9 @@ from pylog._api.assignment import Claim, Upto
 from pylog._api.consumer import Consumer
 from pylog._api.inputs import Data, Headers, stage_many
 from pylog._api.topic import Topic
+from pylog._checks import check_label, check_number
 from pylog._errors import Closed, Error, Fenced, RecordTooLarge
 from pylog._native import Route, Staging
-from pylog._settings import check_label, check_number
 from pylog._times import Timestamp
 
 

@@ -17,11 +17,11 @@ import click
 
 import pylog
 from pylog._api.places import Place
+from pylog._checks import is_internal
 from pylog._cli import output, spelling, status
 from pylog._cli.printing import Printer
 from pylog._cli.stores import Location, location_argument
 from pylog._inspect.paths import Opened, open_path
-from pylog._settings import is_internal
 from pylog._times import INT64_MAX, to_milliseconds
 
 _RECORDS_BETWEEN_REPORTS = 4096

@@ -12,17 +12,13 @@ import pylog
 from pylog._api.places import Place
 from pylog._api.store import ONE_UNLESS_IT_EXISTS
 from pylog._api.topic import refuse_internal
+from pylog._checks import check_topic_name
 from pylog._cli import brokers, foresight, output, spelling
 from pylog._cli.stores import Location, location_argument, note_preview, previewing
 from pylog._inspect.info_cluster import describe_brokers
 from pylog._local.topic import LocalTopic
 from pylog._maintenance.preview import Preview
-from pylog._settings import (
-    MOST_PARTITIONS,
-    Settings,
-    check_config,
-    check_topic_name,
-)
+from pylog._settings import MOST_PARTITIONS, Settings, check_config
 from pylog._storage.broker.storage import BrokerStorage
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "": None}

@@ -16,9 +16,10 @@ import pylog
 from pylog import _native
 from pylog._api.inputs import stage_many
 from pylog._api.store import ONE_UNLESS_IT_EXISTS
+from pylog._checks import check_topic_name
 from pylog._cli import fields, lines, output, spelling, status
 from pylog._cli.stores import Location, location_argument
-from pylog._settings import MIB, MOST_PARTITIONS, Settings, check_topic_name
+from pylog._settings import MIB, MOST_PARTITIONS, Settings
 
 _BLOCK_BYTES = MIB
 _LONGEST_ESCAPE = len(r"\u0000")

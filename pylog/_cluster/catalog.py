@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from pylog._checks import is_internal
 from pylog._cluster import metadata, settings
 from pylog._cluster.connection import Connection
 from pylog._cluster.description import Description, describe
@@ -19,7 +20,7 @@ from pylog._cluster.partitioners import Partitioners
 from pylog._cluster.waiting import Deadline
 from pylog._errors import TopicNotFound, Unavailable
 from pylog._native import Route
-from pylog._settings import Settings, is_internal
+from pylog._settings import Settings
 
 T = TypeVar("T")
 

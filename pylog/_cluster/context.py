@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from pylog._api.topic import Topic, refuse_internal
+from pylog._checks import check_topic_name, is_internal
 from pylog._cluster.catalog import Catalog
 from pylog._cluster.connection import Connection
 from pylog._cluster.description import describe
 from pylog._cluster.lifecycle import Lifecycle
 from pylog._cluster.metadata import Layout
 from pylog._native import Route
-from pylog._settings import check_topic_name, is_internal
 
 
 class Bound(Topic):

@@ -15,13 +15,14 @@ from confluent_kafka.admin import (
 )
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
+from pylog._checks import is_internal
 from pylog._cluster import metadata, partitioners, settings
 from pylog._cluster.catalog import Catalog
 from pylog._cluster.connection import Connection
 from pylog._cluster.metadata import Layout
 from pylog._cluster.waiting import Deadline
 from pylog._errors import TopicExists, TopicNotFound, Unsupported
-from pylog._settings import MIB, is_internal
+from pylog._settings import MIB
 
 _RIVAL_FINISHES = 2.0
 _TABLE = {"cleanup_policy": "compact", "segment_bytes": 16 * MIB}

@@ -15,6 +15,7 @@ from pylog._api.store import Store
 from pylog._api.subscription import Options, list_topics
 from pylog._api.topic import Topic
 from pylog._api.transaction import Transaction
+from pylog._checks import check_topic_name
 from pylog._cluster.access import Access
 from pylog._cluster.assignment import ClusterAssignment
 from pylog._cluster.connection import Connection
@@ -28,7 +29,6 @@ from pylog._cluster.topic import ClusterTopic
 from pylog._cluster.transaction import ClusterTransaction, last_sequence
 from pylog._cluster.writers import Writers
 from pylog._errors import Unsupported
-from pylog._settings import check_topic_name
 from pylog._values import Broker
 
 

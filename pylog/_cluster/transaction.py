@@ -16,6 +16,7 @@ from confluent_kafka import KafkaException
 
 from pylog._api.assignment import Claim
 from pylog._api.transaction import Transaction
+from pylog._checks import check_topic_name
 from pylog._cluster import metadata, offsets, sending
 from pylog._cluster.assignment import ClusterAssignment
 from pylog._cluster.context import Context
@@ -25,7 +26,7 @@ from pylog._cluster.waiting import Deadline
 from pylog._cluster.writers import Purpose, Writer, Writers
 from pylog._errors import Error, Fenced, TopicNotFound, Unavailable
 from pylog._native import Staging
-from pylog._settings import MIB, Settings, check_topic_name
+from pylog._settings import MIB, Settings
 from pylog._storage.sequences import SEQUENCES_TOPIC, decode_sequence, encode_sequence
 
 # A crashed writer holds up only the ids that share its partition.

@@ -12,18 +12,11 @@ from pylog._native import Cursor
 from pylog._native.segments import Bytes, parse_header
 from pylog._storage import names, runs
 from pylog._storage.broker import legacy, sidecars
-from pylog._storage.broker.frames import (
-    CONTROL,
-    OUT_OF_SEQUENCE,
-    TRANSACTIONAL,
-    ZEROS,
-    Frame,
-    Frames,
-    Gap,
-)
+from pylog._storage.broker.frames import CONTROL, TRANSACTIONAL, Frame, Frames
 from pylog._storage.broker.partition import BrokerView
 from pylog._storage.broker.segment import BrokerSegment
 from pylog._storage.broker.transactions import Fate
+from pylog._storage.gaps import CUT_SHORT, ENDS_EARLY, MISSING, OUT_OF_SEQUENCE, ZEROS, Gap
 from pylog._storage.snapshot import Portion
 from pylog._storage.sources import Source
 from pylog._storage.view import Selection
@@ -74,7 +67,7 @@ class BrokerCheck(Check):
             self.sink.begin_segment(segment.base_offset)
         if source is None:
             if not self._is_active:
-                self._lose(Gap(0, 0, range(self._offset, segment.next_offset), runs.MISSING))
+                self._lose(Gap(0, 0, range(self._offset, segment.next_offset), MISSING))
         else:
             self._source = ForgivingSource(source)
             self._walk(Frames(self._source, segment.limit_bytes, segment.next_offset))
@@ -130,7 +123,7 @@ class BrokerCheck(Check):
         runs.check_records(cursor := self._cursor(data))
         for frame in run:
             if frame.end - origin > cursor.position:
-                return frame, cursor.damage or "a batch runs past the end of the segment"
+                return frame, cursor.damage or CUT_SHORT
             if self._has_jumped(frame):
                 return frame, OUT_OF_SEQUENCE
             self._take(frame, data[frame.position - origin : frame.end - origin])
@@ -228,7 +221,7 @@ class BrokerCheck(Check):
         if self.may_be_compacted and not has_left_index:
             self._note_gap(size_bytes)
         else:
-            reason = "the segment is cut short, or the next one is missing"
+            reason = ENDS_EARLY
             self._lose(Gap(size_bytes, size_bytes, lost, reason))
 
     def _check_end(self, source: Source | None) -> None:

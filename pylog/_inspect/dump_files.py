@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -109,19 +108,19 @@ def _seal(subject: Subject) -> Iterator[Entry]:
         yield {"type": "seal", **seal.summary._asdict(), "horizon_ms": seal.horizon_ms}
 
 
-def _spelled(topic_id: bytes) -> str:
-    return base64.urlsafe_b64encode(topic_id).rstrip(b"=").decode()
-
-
 def _state(subject: Subject) -> Iterator[Entry]:
     topic_id, progress, mark = read_state(subject.directory, ".")
-    yield {"type": "state", "topic_id": _spelled(topic_id), **progress._asdict()}
+    yield {"type": "state", "topic_id": identity.spell_id(topic_id), **progress._asdict()}
     yield {"type": "mark", **mark._asdict()}
 
 
 def _journal(subject: Subject) -> Iterator[Entry]:
     for part in journal.read_parts(subject.file):
-        yield {"type": "journal_part", **part._asdict(), "topic_id": _spelled(part.topic_id)}
+        yield {
+            "type": "journal_part",
+            **part._asdict(),
+            "topic_id": identity.spell_id(part.topic_id),
+        }
 
 
 def _document(subject: Subject) -> Iterator[Entry]:

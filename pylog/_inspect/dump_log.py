@@ -13,21 +13,21 @@ from pylog._inspect import dump_records, paths
 from pylog._inspect.batches import Unreadable, codec_name, records_of
 from pylog._native import journal
 from pylog._native.partitions import read_state
-from pylog._native.segments import BATCH_HEADER_BYTES
+from pylog._native.segments import BATCH_HEADER_BYTES, CONDITIONAL_PRODUCER
 from pylog._storage import names
 from pylog._storage.broker import frames as framing
-from pylog._storage.broker.frames import CONTROL, TRANSACTIONAL, Frame, Frames, Gap
+from pylog._storage.broker.frames import CONTROL, TRANSACTIONAL, Frame, Frames
 from pylog._storage.broker.legacy import LOG_APPEND_TIME
 from pylog._storage.broker.partition import BrokerShelf
 from pylog._storage.catalog import LEAST_INFLATE_LIMIT_BYTES
 from pylog._storage.commits import OFFSETS_TOPIC
+from pylog._storage.gaps import CUT_SHORT, ZEROS, Gap
 from pylog._storage.reader import Reader
 from pylog._storage.sources import Source
 from pylog._times import INT64_MAX
 
 Entry = dict[str, Any]
 
-_CONDITIONAL_PRODUCER = -2
 _HEX_BYTES = 4096
 
 
@@ -62,7 +62,7 @@ def _entries(path: Path, frames: Frames, records: bool, hex: bool) -> Iterator[E
     with closing(_Surroundings(path, base_offset)) as surroundings:
         dumper = _Dumper(frames, surroundings.reader, surroundings.transaction, records)
         for found in frames.walk(0, base_offset):
-            is_padding = isinstance(found, Gap) and found.reason == framing.ZEROS
+            is_padding = isinstance(found, Gap) and found.reason == ZEROS
             yield from dumper.gap(found) if isinstance(found, Gap) else dumper.batch(found)
             if hex and not is_padding:
                 yield from hex_entries(frames.source, found.position, found.end)
@@ -102,7 +102,7 @@ class _Surroundings:
         self._otherwise = "unknown" if parts is None else "uncommitted"
 
     def transaction(self, frame: Frame) -> str | None:
-        if frame.producer_id == _CONDITIONAL_PRODUCER:
+        if frame.producer_id == CONDITIONAL_PRODUCER:
             return "committed" if frame.end <= self._covered_bytes else self._otherwise
         if frame.attributes & (TRANSACTIONAL | CONTROL) != TRANSACTIONAL:
             return None
@@ -125,8 +125,8 @@ class _Dumper:
     def gap(self, gap: Gap) -> Iterator[Entry]:
         size_bytes = gap.end - gap.position
         is_last = gap.end == self.frames.limit_bytes
-        if gap.reason == framing.ZEROS or (is_last and gap.reason == framing.CUT_SHORT):
-            kind = "padding" if gap.reason == framing.ZEROS else "partial_batch"
+        if gap.reason == ZEROS or (is_last and gap.reason == CUT_SHORT):
+            kind = "padding" if gap.reason == ZEROS else "partial_batch"
             yield {"type": kind, "position": gap.position, "size_bytes": size_bytes}
             return
         if isinstance(frame := self.frames.at(gap.position), Frame):

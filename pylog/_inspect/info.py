@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from pylog._checks import is_internal
 from pylog._errors import CorruptLog
 from pylog._inspect.info_sample import Sample, histogram, take_sample
 from pylog._inspect.paths import Opened
-from pylog._settings import is_internal
 from pylog._storage.broker.layout import parse_partition_name
 from pylog._storage.broker.partition import BrokerShelf
 from pylog._storage.commits import OFFSETS_TOPIC

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from pylog._api.store import Store
+from pylog._checks import is_internal
 from pylog._errors import TopicNotFound
 from pylog._inspect.info import Document, held_offsets, summarize_group
-from pylog._settings import is_internal
 from pylog._values import PartitionInfo
 
 # Only the files would tell.

@@ -13,8 +13,9 @@ from typing import Any
 
 from pylog._inspect.batches import Unreadable, codec_name, records_of
 from pylog._native.segments import Summary
-from pylog._storage.broker.frames import CONTROL, ZEROS, Frame, Frames, Gap
+from pylog._storage.broker.frames import CONTROL, Frame, Frames
 from pylog._storage.broker.reader import BrokerPiece
+from pylog._storage.gaps import MISSING, ZEROS, Gap
 from pylog._storage.partition import Partition
 from pylog._storage.view import Selection, View
 from pylog._times import INT64_MAX
@@ -116,7 +117,7 @@ class _Sampler:
                     self._note(path, piece.missing)
                 elif piece.source is None:
                     lost = range(piece.offset, piece.next_offset)
-                    self._note(path, Gap(0, 0, lost, "the segment is missing"))
+                    self._note(path, Gap(0, 0, lost, MISSING))
                 if piece.source is None:
                     continue
                 frames = Frames(piece.source, piece.limit_bytes, piece.next_offset)

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import base64
 import copy
 import errno
-import os
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from pylog._errors import CorruptLog, StorageError, Unsupported
+from pylog._checks import is_internal
+from pylog._errors import CorruptLog
 from pylog._inspect import paths
 from pylog._inspect.report import Findings, about_file
+from pylog._inspect.scope import Scope
 from pylog._inspect.unreadable import Unreadables
 from pylog._native.directory import Directory, ignoring
 from pylog._native.journal import JOURNAL_FILE
-from pylog._native.partitions import Handle, read_state
-from pylog._settings import GIB, MOST_PARTITIONS, is_internal, is_topic_name
+from pylog._native.partitions import read_state
+from pylog._settings import GIB, MOST_PARTITIONS
 from pylog._storage import catalog, directories, identity, names, offline, tables
 from pylog._storage.broker.layout import parse_partition_name
-from pylog._storage.documents import UNFINISHED_REASON, damaged, read_document
-from pylog._storage.identity import CATALOG_FILE, STORE_FILE
+from pylog._storage.catalog import read_catalog
+from pylog._storage.documents import UNFINISHED_REASON, read_document
+from pylog._storage.identity import STORE_FILE
 from pylog._storage.partition import Partition
-from pylog._storage.reader import Reader
-from pylog._storage.segment import Home
 from pylog._values import Damage
 
 _STORE_ADVICE = "run pylog salvage, which needs nothing from this file"
@@ -37,73 +36,6 @@ JOURNAL_ADVICE = (
     "restore a backup, or run pylog salvage; if the store was not closed, its last transactions "
     "may be copied in part"
 )
-
-
-class Scope(NamedTuple):
-    """What a path names: a whole store, one of its partitions, or one segment of that."""
-
-    root: Path
-    topic: str | None = None
-    partition: int | None = None
-    base_offset: int | None = None
-    is_loose: bool = False
-    """Whether `root` is the partition's own directory, which has no place in a store."""
-
-
-class _LoosePartition(Partition):
-    """Its files lie in `directory` itself."""
-
-    def __init__(self, directory: Directory, entry: catalog.TopicEntry) -> None:
-        self.topic, self.index, self.path = entry.name, 0, "."
-        self.home = Home(directory, self.path, False, entry.settings.index_interval_bytes)
-        self.reader = Reader(entry.name, 0, entry.inflate_limit_bytes)
-        self.topic_id = identity.id_bytes(entry.id)
-        self.handle = Handle(directory, self.path, self.topic_id, 0, self.home.interval_bytes)
-        self.lookup, self._lookup_catalog, self._last, self._kept = None, None, None, {}
-
-
-def _is_store(root: Path, partitions: str = "*") -> bool:
-    if any(os.path.lexists(root / name) for name in (STORE_FILE, CATALOG_FILE, JOURNAL_FILE)):
-        return True
-    return paths.holds_pylog_partitions(root, partitions)
-
-
-def find_scope(target: Path) -> Scope | None:
-    """None unless pylog wrote it."""
-    if paths.is_directory(target) and _is_store(target):
-        return Scope(target)
-    directory, base_offset = target, None
-    if not paths.is_directory(target):
-        segment = names.parse_segment_name(target.name)
-        if segment is None or segment.suffix != names.LOG:
-            return None
-        directory, base_offset = target.parent, segment.base_offset
-    parsed = parse_partition_name(directory.name)
-    if parsed is None or parsed.state or not _may_have(directory.parent, *parsed[:2]):
-        if not os.path.lexists(directory / names.STATE_FILE):
-            return None
-        topic = directory.name if is_topic_name(directory.name) else "unknown"
-        return Scope(directory, topic, 0, base_offset, is_loose=True)
-    if not _is_store(directory.parent, directory.name):
-        return None
-    return Scope(directory.parent, parsed.topic, parsed.partition, base_offset)
-
-
-def _may_have(root: Path, topic: str, index: int) -> bool:
-    """False if the store's catalog gives the topic fewer partitions."""
-    with suppress(CorruptLog, StorageError), closing(paths.open_directory(root)) as directory:
-        if (entry := read_catalog(directory).topics.get(topic)) is not None:
-            return index < entry.partitions
-    return index < MOST_PARTITIONS
-
-
-def read_catalog(directory: Directory) -> catalog.Catalog:
-    if (document := read_document(directory, CATALOG_FILE)) is None:
-        raise damaged(CATALOG_FILE, "the file is missing")
-    try:
-        return catalog.parse(document)
-    except (AttributeError, KeyError, TypeError, ValueError, Unsupported) as error:
-        raise damaged(CATALOG_FILE, f"malformed ({error})") from None
 
 
 class Inventory:
@@ -121,7 +53,7 @@ class Inventory:
         except CorruptLog as error:
             whole.damage(error.damage, _CATALOG_ADVICE)
         self._check_journal(whole)
-        document = copy.deepcopy(self._stored) or {"topics": {}, "defaults": {}, "deleting": {}}
+        document = copy.deepcopy(self._stored) or identity.new_catalog_document()
         self._present = self._list_partitions()
         self._adopt_strays(document)
         if scope.topic is not None:
@@ -174,9 +106,7 @@ class Inventory:
                 reason = f"it belongs to the topic with id {found_id}, not {entry.id}"
                 findings.damage(Damage(f"{path}/{names.STATE_FILE}", 0, topic, index, None, reason))
             entry = replace(entry, id=found_id)
-        if self._scope.is_loose:
-            return _LoosePartition(self._directory, entry)
-        return Partition(self._directory, entry, index, mmap=False)
+        return Partition(self._directory, entry, index, mmap=False, path=path)
 
     def _check_store_file(self, findings: Findings) -> dict[str, Any] | None:
         directory = self._directory
@@ -216,7 +146,7 @@ class Inventory:
 
     def _topic_id(self, path: str) -> str | None:
         with suppress(CorruptLog):
-            return base64.urlsafe_b64encode(read_state(self._directory, path)[0]).decode()[:22]
+            return identity.spell_id(read_state(self._directory, path)[0])
         return None
 
     def _adopt_strays(self, document: dict[str, Any]) -> None:
@@ -259,3 +189,9 @@ class Inventory:
         with ignoring(errno.ENOENT):
             return directories.holds_records(self._directory, path)
         return False
+
+
+def take_inventory(directory: Directory, scope: Scope, unreadables: Unreadables) -> Inventory:
+    while not (inventory := Inventory(directory, scope, unreadables)).is_current():
+        pass
+    return inventory

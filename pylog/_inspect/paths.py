@@ -13,13 +13,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pylog._checks import is_topic_name
 from pylog._closing import Closing
 from pylog._errors import CorruptLog, StorageError
 from pylog._local.store import LocalStore
 from pylog._locations import refuse_url
 from pylog._native.directory import Directory
 from pylog._native.status import as_storage_error
-from pylog._settings import is_topic_name
 from pylog._storage import identity, names
 from pylog._storage.broker.layout import parse_partition_name
 from pylog._storage.broker.partition import Site

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from pylog._checks import is_internal
+from pylog._storage import names
 from pylog._values import Damage
 
 SALVAGE = "restore a backup, or run pylog salvage to copy all that is intact"
@@ -89,3 +91,16 @@ class Findings:
 def about_file(path: str, reason: str, byte: int = 0) -> Damage:
     """A finding that belongs to no partition."""
     return Damage(path, byte, None, None, None, reason)
+
+
+def note_empty(topic: str, index: int, findings: Findings) -> None:
+    findings.partitions += 1
+    reason = "nothing was read of this partition, so it is empty in the copy"
+    path = names.partition_directory(topic, index)
+    findings.harmless(Damage(path, 0, topic, index, None, reason))
+
+
+def note_defaults(topic: str, findings: Findings) -> None:
+    if not is_internal(topic):
+        reason = "the topic's settings are not known, so the copy has the defaults"
+        findings.harmless(Damage(topic, 0, topic, None, None, reason), "set them again")

@@ -9,14 +9,16 @@ from dataclasses import replace
 
 from pylog._errors import CorruptLog
 from pylog._inspect.checking import Check, ForgivingSource
-from pylog._inspect.inventory import JOURNAL_ADVICE, Scope
+from pylog._inspect.inventory import JOURNAL_ADVICE
 from pylog._inspect.report import about_file
+from pylog._inspect.scope import Scope
 from pylog._native.directory import ignoring
 from pylog._native.files import File
 from pylog._native.journal import JOURNAL_FILE
 from pylog._native.partitions import read_state
 from pylog._native.segments import (
     BATCH_HEADER_BYTES,
+    CONDITIONAL_PRODUCER,
     OFFSET_ENTRY,
     TIME_ENTRY,
     Indexes,
@@ -26,15 +28,13 @@ from pylog._native.segments import (
     parse_header,
 )
 from pylog._storage import names, offline, runs
-from pylog._storage.backup import stored_seal
-from pylog._storage.broker.frames import is_zeros
+from pylog._storage.gaps import MISSING, Gap
 from pylog._storage.snapshot import Portion
-from pylog._storage.sources import MemorySource, Source
+from pylog._storage.sources import MemorySource, Source, is_zeros
 from pylog._storage.view import Piece, Selection, View
 from pylog._times import INT64_MAX
 
 _STATE_COPIES, _STATE_BYTES = (0, 4096), 512
-_CONDITIONAL_PRODUCER = -2
 _CHUNK_BYTES = 1 << 20
 
 _REBUILT = "nothing, since pylog rebuilds it when it is needed"
@@ -103,7 +103,7 @@ class StoreCheck(Check):
         source = None if opened is None else ForgivingSource(opened)
         is_active = segment is view.shelf.segments[-1]
         is_patch = isinstance(opened, MemorySource)
-        seal = stored_seal(self.partition, view, segment.base_offset)
+        seal = self.partition.stored_seal(view, segment.base_offset)
         seal = seal if is_active or self._is_as_seen() else None
         if is_patch:
             offsets = range(piece.offset, piece.next_offset)
@@ -131,7 +131,7 @@ class StoreCheck(Check):
                 is_whole = False
         if piece.next_offset < stop:
             path = names.segment_path(self.partition.path, piece.next_offset)
-            self._report(path, runs.Break(0, 0, range(piece.next_offset, stop), runs.MISSING), None)
+            self._report(path, Gap(0, 0, range(piece.next_offset, stop), MISSING), None)
         if self.sink is not None:
             self.sink.skip_to(stop)
         if is_whole and source is not None and not (is_active and view.patch):
@@ -163,7 +163,7 @@ class StoreCheck(Check):
         self.on_progress(len(run.batches))
         return extended
 
-    def _report(self, path: str, found: runs.Break, source: ForgivingSource | None) -> None:
+    def _report(self, path: str, found: Gap, source: ForgivingSource | None) -> None:
         self.on_progress(found.end - found.position)
         reason = source.explain(found.position, found.end, found.reason) if source else found.reason
         if found.offsets.stop <= (start := self._view.start):
@@ -245,7 +245,7 @@ class StoreCheck(Check):
         header = parse_header(source.read(position, BATCH_HEADER_BYTES))
         return (
             header is not None
-            and header.producer_id == _CONDITIONAL_PRODUCER
+            and header.producer_id == CONDITIONAL_PRODUCER
             and position + header.size_bytes > committed_bytes
         )
 
@@ -254,7 +254,7 @@ class StoreCheck(Check):
         for found in runs.walk(self.partition.reader, piece, source):
             for at, header in runs.headers(found.batches) if isinstance(found, runs.Run) else ():
                 end = found.position + at + header.size_bytes
-                if header.producer_id != _CONDITIONAL_PRODUCER or end <= committed_bytes:
+                if header.producer_id != CONDITIONAL_PRODUCER or end <= committed_bytes:
                     yield end
 
     def _take_tail(self, piece: Piece, source: Source) -> None:

@@ -7,17 +7,18 @@ from contextlib import closing
 
 from pylog._errors import Error
 from pylog._inspect import paths
-from pylog._inspect.broker_check import RESTORE, BrokerCheck
-from pylog._inspect.checking import OnProgress, Sink
-from pylog._inspect.inventory import Inventory, Scope, find_scope
-from pylog._inspect.report import Findings, Report, about_file
+from pylog._inspect.broker_directory import (
+    check_broker_partition,
+    note_unserved,
+    readable_partitions,
+)
+from pylog._inspect.checking import OnProgress
+from pylog._inspect.inventory import Inventory, take_inventory
+from pylog._inspect.report import Findings, Report
+from pylog._inspect.scope import Scope, find_scope
 from pylog._inspect.store_check import StoreCheck
 from pylog._inspect.unreadable import Unreadables
-from pylog._native.directory import Directory
-from pylog._storage.backup import whole_segments
-from pylog._storage.broker.layout import parse_partition_name
-from pylog._storage.broker.storage import CLEANER_CHECKPOINT, WATERMARK_CHECKPOINT, read_checkpoint
-from pylog._storage.partition import Partition
+from pylog._storage.snapshot import whole_segments
 
 
 def verify(path: str | os.PathLike[str]) -> Report:
@@ -44,23 +45,6 @@ def verify_with_progress(path: str | os.PathLike[str], on_progress: OnProgress) 
     return findings.report()
 
 
-def take_inventory(directory: Directory, scope: Scope, unreadables: Unreadables) -> Inventory:
-    while not (inventory := Inventory(directory, scope, unreadables)).is_current():
-        pass
-    return inventory
-
-
-def readable_partitions(
-    opened: paths.Opened, topic: str, unreadables: Unreadables
-) -> list[Partition]:
-    readable = []
-    for partition in opened.partitions(topic):
-        with unreadables.noting(partition.path):
-            partition.view()
-            readable.append(partition)
-    return readable
-
-
 def _verify_store(
     inventory: Inventory, scope: Scope, findings: Findings, on_progress: OnProgress
 ) -> None:
@@ -79,37 +63,3 @@ def _verify_store(
             continue
         if found.report().ok or inventory.has_topic(topic):
             findings.absorb(found)
-
-
-def note_unserved(opened: paths.Opened, findings: Findings) -> None:
-    for name in sorted(opened.storage.directory.list()) if opened.topic is None else ():
-        if (parsed := parse_partition_name(name)) is not None and parsed.state is not None:
-            reason = f"the broker does not serve this directory, which is marked {parsed.state}"
-            findings.harmless(about_file(name, reason), "to look into it, give its own path")
-
-
-def check_broker_partition(
-    opened: paths.Opened,
-    partition: Partition,
-    findings: Findings,
-    on_progress: OnProgress,
-    sink: Sink | None = None,
-) -> None:
-    storage = opened.storage
-    # Only the cleaner's checkpoint can say that a topic has never been compacted.
-    is_known = storage.directory.read(CLEANER_CHECKPOINT, 1) is not None
-    is_served = partition.path == f"{partition.topic}-{partition.index}"
-    compacts = storage.catalog().topics[partition.topic].settings.compacts
-    check = BrokerCheck(
-        partition, findings, on_progress, sink, compacts or not (is_known and is_served)
-    )
-    # Read first, so that a running broker's watermark is not ahead of the log as it is seen.
-    watermarks = read_checkpoint(storage.directory, WATERMARK_CHECKPOINT)
-    (portion,) = whole_segments([partition])
-    check.run(portion, opened.offsets)
-    lost = range(portion.view.end, watermarks.get((partition.topic, partition.index), 0))
-    if lost and is_served and opened.offsets is None:
-        reason = "the log ends before its high watermark, so acknowledged records are gone"
-        last = portion.view.shelf.segments[-1].path()
-        finding = check.finding(last, portion.view.extent.active.size_bytes, reason, lost)
-        findings.damage(finding, RESTORE)

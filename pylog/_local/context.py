@@ -7,9 +7,9 @@ from functools import cache, partial
 from typing import Protocol
 
 from pylog._api.topic import Topic, refuse_internal
+from pylog._checks import check_topic_name
 from pylog._local.topic import LocalTopic
 from pylog._native import Route
-from pylog._settings import check_topic_name
 from pylog._storage.commits import Commits
 from pylog._storage.log import TopicLog
 from pylog._storage.sequences import Sequences

@@ -1,4 +1,4 @@
-"""Take records from whichever partitions have some, in turn, and sleep when none has."""
+"""Take records from whichever local partitions have some, in turn, and sleep when none has."""
 
 from __future__ import annotations
 

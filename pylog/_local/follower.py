@@ -8,7 +8,6 @@ from pylog._api.follower import Follower
 from pylog._api.places import Moment, Spot
 from pylog._errors import CorruptLog, OffsetOutOfRange
 from pylog._local import seeking
-from pylog._local.group import bookmark_at
 from pylog._native import Cursor, Record
 from pylog._native.partitions import pack_guards
 from pylog._storage import sources
@@ -25,7 +24,7 @@ class LocalFollower(Follower):
         super().__init__((log.name, index), self.partition.path, stop, skips_loss=skips_loss)
 
     def bookmark_at(self, spot: Spot) -> Bookmark:
-        return bookmark_at(self.partition, spot)
+        return seeking.bookmark_at(self.partition, spot)
 
     def _bounds(self) -> tuple[int, int]:
         view = self.partition.view()

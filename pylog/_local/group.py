@@ -6,16 +6,14 @@ from contextlib import suppress
 
 from pylog import _native
 from pylog._api.group import Group
-from pylog._api.places import Place, Spot
+from pylog._api.places import Place
 from pylog._errors import Unavailable
 from pylog._local import seeking
 from pylog._local.roster import RosterFile, known_groups
 from pylog._native import now_ms
 from pylog._storage.commits import Bookmark, Commits
 from pylog._storage.log import TopicLog
-from pylog._storage.partition import Partition
 from pylog._storage.storage import Storage
-from pylog._storage.view import View
 from pylog._values import Member, Offsets
 
 
@@ -80,7 +78,9 @@ class LocalGroup(Group):
 
     def _bookmarks(self, to: Place, topic: str | None) -> dict[tuple[TopicLog, int], Bookmark]:
         return {
-            ((log := self._storage.log(name)), index): bookmark_at(log.partition(index), spot)
+            ((log := self._storage.log(name)), index): seeking.bookmark_at(
+                log.partition(index), spot
+            )
             for (name, index), spot in self._spots(to, topic).items()
         }
 
@@ -120,16 +120,6 @@ class LocalGroup(Group):
             with suppress(Unavailable), self._while_empty("expire"):
                 if is_idle():
                     self._erase()
-
-
-def bookmark_at(partition: Partition, spot: Spot) -> Bookmark:
-    """Whoever jumps to a place on purpose has not missed the tombstones dropped until then."""
-
-    def find(view: View) -> Bookmark:
-        offset = seeking.checked_offset_at(partition, view, spot)
-        return Bookmark(offset, view.extent.tombstone_offset)
-
-    return partition.consistently(find)
 
 
 def list_groups(storage: Storage, commits: Commits) -> list[str]:

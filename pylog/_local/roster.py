@@ -16,11 +16,12 @@ from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any
 
+from pylog._checks import check_label
 from pylog._errors import CorruptLog
 from pylog._local.assignors import ASSIGNORS, sticky
 from pylog._native import now_ms
 from pylog._native.directory import PAGE_BYTES, Directory, Words
-from pylog._settings import MOST_PARTITIONS, check_label
+from pylog._settings import MOST_PARTITIONS
 from pylog._storage.documents import read_document, write_document
 from pylog._values import TopicPartition
 

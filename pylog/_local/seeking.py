@@ -5,6 +5,8 @@ from __future__ import annotations
 from pylog._api import places
 from pylog._api.places import Moment, Spot
 from pylog._errors import OffsetOutOfRange
+from pylog._local import seeking
+from pylog._storage.commits import Bookmark
 from pylog._storage.partition import Partition
 from pylog._storage.view import Selection, View
 
@@ -29,3 +31,13 @@ def checked_offset_at(partition: Partition, view: View, spot: Spot) -> int:
     if not view.start <= offset <= view.end:
         raise out_of_range(partition, view, offset)
     return offset
+
+
+def bookmark_at(partition: Partition, spot: Spot) -> Bookmark:
+    """Whoever jumps to a place on purpose has not missed the tombstones dropped until then."""
+
+    def find(view: View) -> Bookmark:
+        offset = seeking.checked_offset_at(partition, view, spot)
+        return Bookmark(offset, view.extent.tombstone_offset)
+
+    return partition.consistently(find)

@@ -13,6 +13,7 @@ from pylog._api.producer import ProducerOptions
 from pylog._api.store import Store
 from pylog._api.subscription import Options
 from pylog._api.topic import Topic
+from pylog._checks import check_topic_name
 from pylog._local.assignment import LocalAssignment
 from pylog._local.context import Context
 from pylog._local.fetcher import LocalFetcher
@@ -22,9 +23,6 @@ from pylog._local.subscription import LocalSubscription
 from pylog._local.topic import LocalTopic
 from pylog._local.transaction import LocalTransaction
 from pylog._maintenance.keeper import Keeper
-from pylog._settings import (
-    check_topic_name,
-)
 from pylog._storage import lifecycle
 from pylog._storage.backup import backup
 from pylog._storage.storage import Storage

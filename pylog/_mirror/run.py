@@ -15,12 +15,12 @@ from typing import Any, TypeAlias
 from pylog._api.store import Store
 from pylog._api.subscription import OnDataLoss
 from pylog._api.topic import refuse_internal
+from pylog._checks import check_choice, check_flag, check_label, check_topic_name
 from pylog._errors import Error, Fenced, StorageError, TopicFull, TopicNotFound, Unavailable
 from pylog._locations import is_cluster
 from pylog._mirror.copier import Copier
 from pylog._mirror.lease import Superseded
 from pylog._open import open
-from pylog._settings import check_choice, check_flag, check_label, check_topic_name
 
 _log = logging.getLogger("pylog.mirror")
 

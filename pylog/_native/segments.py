@@ -11,6 +11,7 @@ from pylog._native.status import call
 
 BATCH_HEADER_BYTES: int = lib.PL_BATCH_HEADER_BYTES
 CODEC_MASK: int = lib.PL_CODEC_MASK
+CONDITIONAL_PRODUCER: int = lib.PL_CONDITIONAL_PRODUCER
 OFFSET_ENTRY = struct.Struct(">ii")
 TIME_ENTRY = struct.Struct(">qi")
 SUMMARY = struct.Struct("<11q4I")

@@ -3,51 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pylog._errors import CorruptLog, Error, Unavailable, Unsupported
-from pylog._native.partitions import Progress
-from pylog._native.segments import SEAL_BYTES, Seal
-from pylog._settings import is_internal
-from pylog._storage import copies, identity, names, runs
+from pylog._native.segments import Seal
+from pylog._storage import copies, identity, runs
 from pylog._storage.catalog import Catalog
 from pylog._storage.documents import read_document
-from pylog._storage.partition import Partition
-from pylog._storage.snapshot import Portion, take_snapshot
+from pylog._storage.snapshot import Portion, whole_segments
 from pylog._storage.storage import Storage
-from pylog._storage.view import Selection, View
 from pylog._values import Damage
 
 
 class Copied(NamedTuple):
     partitions: int
     size_bytes: int
-
-
-def whole_segments(partitions: Iterable[Partition]) -> list[Portion]:
-    """One snapshot, with the internal topics first.
-
-    Their ends are then noted before the others, so no commit in it is ahead of the log it names.
-    """
-    ordered = sorted(partitions, key=lambda partition: not is_internal(partition.topic))
-    if not ordered:
-        return []
-    return take_snapshot(ordered, lambda _, view: Selection(view.shelf.bases[0], view.end))
-
-
-def stored_seal(partition: Partition, view: View, base_offset: int) -> Seal | None:
-    """What the segment's seal says, or the view if it is the active one. Rebuilds nothing."""
-    if base_offset == view.extent.active.base_offset:
-        return Seal(view.extent.active)
-    suffix = names.SEAL + (names.CLEANED if base_offset in view.shelf.layout.swapped else "")
-    path = names.segment_path(partition.path, base_offset, suffix)
-    seal = Seal.decode(partition.home.directory.read(path, SEAL_BYTES + 1))
-    return seal if seal and seal.summary.base_offset == base_offset else None
-
-
-def progress_of(view: View) -> Progress:
-    return Progress(view.start, view.extent.cleaner_offset, view.extent.tombstone_offset)
 
 
 def _snapshot(storage: Storage) -> tuple[Catalog, list[Portion], list[dict[int, Seal | None]]]:
@@ -71,7 +42,7 @@ def _seals(portion: Portion) -> dict[int, Seal | None]:
     view, seals = portion.view, {}
     sizes = {piece.offset: piece.source.size_bytes for piece in portion.pieces if piece.source}
     for number, base in enumerate(view.shelf.bases):
-        seal = stored_seal(portion.partition, view, base)
+        seal = portion.partition.stored_seal(view, base)
         if seal and not view.is_active(number):
             summary = seal.summary
             ends = view.next_offset(number), sizes.get(base, summary.size_bytes)
@@ -105,7 +76,7 @@ def _copy(
     if view.extent.active.size_bytes == 0:
         target.begin_segment(view.end)
     target.skip_to(view.end)
-    target.finish(progress_of(view))
+    target.finish(view.progress)
     return size_bytes
 
 

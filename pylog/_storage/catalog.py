@@ -10,19 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pylog._checks import check_number, is_internal, is_topic_name
 from pylog._errors import Unsupported
 from pylog._native import Section
 from pylog._native.directory import Directory, Guard
-from pylog._settings import (
-    GIB,
-    MIB,
-    MOST_PARTITIONS,
-    Settings,
-    check_number,
-    is_internal,
-    is_topic_name,
-    resolve,
-)
+from pylog._settings import GIB, MIB, MOST_PARTITIONS, Settings, resolve
 from pylog._storage.documents import damaged, read_document, reserve_space, write_document
 from pylog._storage.identity import CATALOG_FILE, CATALOG_LOCK, id_bytes
 
@@ -75,6 +67,15 @@ def parse(document: dict[str, Any], version: int = NO_VERSION) -> Catalog:
     return Catalog(version, topics, resolve(defaults, {}), document)
 
 
+def read_catalog(directory: Directory, version: int = NO_VERSION) -> Catalog:
+    if (document := read_document(directory, CATALOG_FILE)) is None:
+        raise damaged(CATALOG_FILE, "the file is missing")
+    try:
+        return parse(document, version)
+    except (AttributeError, KeyError, TypeError, ValueError, Unsupported) as error:
+        raise damaged(CATALOG_FILE, f"malformed ({error})") from None
+
+
 class CatalogFile:
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
@@ -91,7 +92,7 @@ class CatalogFile:
     def _load(self) -> Catalog:
         self._version = word = self._directory.attach()
         version = NO_VERSION if word is None else word.values[0]
-        catalog = self._read(NO_VERSION if version % 2 else version)
+        catalog = read_catalog(self._directory, NO_VERSION if version % 2 else version)
         if version % 2 and not self._directory.readonly:
             # Its writer has not synced it yet, or died first. Nothing may be built on it before.
             with self._directory.try_lock(CATALOG_LOCK) as held:
@@ -99,15 +100,6 @@ class CatalogFile:
                 if held:
                     self._set_changing(False)
         return catalog
-
-    def _read(self, version: int) -> Catalog:
-        document = read_document(self._directory, CATALOG_FILE)
-        if document is None:
-            raise damaged(CATALOG_FILE, "the file is missing")
-        try:
-            return parse(document, version)
-        except (AttributeError, KeyError, TypeError, ValueError, Unsupported) as error:
-            raise damaged(CATALOG_FILE, f"malformed ({error})") from None
 
     def _set_changing(self, changing: bool) -> None:
         assert self._version is not None

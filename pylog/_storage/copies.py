@@ -165,9 +165,8 @@ class StoreCopy:
         write_document(directory, identity.CATALOG_FILE, {**catalog, "deleting": {}})
         with ignoring(errno.EACCES, errno.EINVAL, errno.EROFS):
             directory.sync("..")
-        features: dict[str, list[str]] = {"ignorable": [], "write": [], "read": []}
-        store = store or {"version": identity.FORMAT_VERSION, "features": features}
-        write_document(directory, identity.STORE_FILE, {**store, "id": identity.new_id()})
+        document = {**store, "id": identity.new_id()} if store else identity.new_store_document()
+        write_document(directory, identity.STORE_FILE, document)
 
     def discard(self) -> None:
         """The store file goes last, and so stays if anything else does."""

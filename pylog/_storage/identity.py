@@ -7,6 +7,7 @@ import errno
 import os
 import re
 from contextlib import suppress
+from typing import Any
 
 from pylog._errors import StorageError, Unsupported
 from pylog._native.directory import Directory, ignoring
@@ -24,12 +25,25 @@ _LOG_NAME = re.compile(r"\d{20}\.log(\.swap)?")
 
 
 def new_id() -> str:
-    """16 random bytes in Kafka's spelling."""
-    return base64.urlsafe_b64encode(os.urandom(16)).rstrip(b"=").decode()
+    return spell_id(os.urandom(16))
+
+
+def spell_id(raw: bytes) -> str:
+    """16 bytes in Kafka's spelling."""
+    return base64.urlsafe_b64encode(raw).rstrip(b"=").decode()
 
 
 def id_bytes(spelling: str) -> bytes:
     return base64.urlsafe_b64decode(spelling + "==")
+
+
+def new_store_document() -> dict[str, Any]:
+    features: dict[str, list[str]] = {"ignorable": [], "write": [], "read": []}
+    return {"id": new_id(), "version": FORMAT_VERSION, "features": features}
+
+
+def new_catalog_document(topics: dict[str, Any] | None = None) -> dict[str, Any]:
+    return {"topics": topics or {}, "defaults": {}, "deleting": {}}
 
 
 def make_directories(path: str, timeout: float) -> bool:
@@ -128,10 +142,8 @@ def establish(directory: Directory, *, create: bool) -> None:
         if check(directory):
             return
         directory.write(JOURNAL_FILE, b"", sync=True)
-        write_document(directory, CATALOG_FILE, {"topics": {}, "defaults": {}, "deleting": {}})
+        write_document(directory, CATALOG_FILE, new_catalog_document())
         # Whoever made the directory may not have synced its parent, which may not be ours to sync.
         with ignoring(errno.EACCES, errno.EINVAL, errno.EROFS):
             directory.sync("..")
-        features: dict[str, list[str]] = {"ignorable": [], "write": [], "read": []}
-        document = {"id": new_id(), "version": FORMAT_VERSION, "features": features}
-        write_document(directory, STORE_FILE, document)
+        write_document(directory, STORE_FILE, new_store_document())

@@ -18,7 +18,7 @@ from pylog._native import Lookup, Record, Section
 from pylog._native.directory import Directory, Guard, ignoring, lock_byte
 from pylog._native.files import Hold
 from pylog._native.partitions import Extent, Handle, snapshot
-from pylog._native.segments import Summary
+from pylog._native.segments import SEAL_BYTES, Seal, Summary
 from pylog._storage import names, offline, sources
 from pylog._storage.catalog import TopicEntry
 from pylog._storage.identity import id_bytes
@@ -34,9 +34,18 @@ _MOST_KEPT_SOURCES = 64
 
 
 class Partition:
-    def __init__(self, directory: Directory, entry: TopicEntry, index: int, *, mmap: bool) -> None:
+    def __init__(
+        self,
+        directory: Directory,
+        entry: TopicEntry,
+        index: int,
+        *,
+        mmap: bool,
+        path: str | None = None,
+    ) -> None:
+        """`path` is for a partition that does not lie where its name says."""
         self.topic, self.index = entry.name, index
-        self.path = names.partition_directory(entry.name, index)
+        self.path = path or names.partition_directory(entry.name, index)
         self.home = Home(directory, self.path, mmap, entry.settings.index_interval_bytes)
         self.reader = Reader(entry.name, index, entry.inflate_limit_bytes)
         self.topic_id = id_bytes(entry.id)
@@ -123,6 +132,15 @@ class Partition:
             for segment in rebuilt if held and self.is_valid(view) else ():
                 _log.info("rebuilding the indexes of %s", segment.path())
                 segment.write_back()
+
+    def stored_seal(self, view: View, base_offset: int) -> Seal | None:
+        """What the segment's seal says, or the view if it is the active one. Rebuilds nothing."""
+        if base_offset == view.extent.active.base_offset:
+            return Seal(view.extent.active)
+        suffix = names.SEAL + (names.CLEANED if base_offset in view.shelf.layout.swapped else "")
+        path = names.segment_path(self.path, base_offset, suffix)
+        seal = Seal.decode(self.home.directory.read(path, SEAL_BYTES + 1))
+        return seal if seal and seal.summary.base_offset == base_offset else None
 
     def try_maintenance_lock(self, timeout: float = 0.0) -> Section[bool]:
         return self.home.directory.try_lock(names.maintenance_lock(self.path), timeout)

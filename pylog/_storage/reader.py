@@ -10,6 +10,7 @@ from pylog._errors import CorruptLog
 from pylog._native import Cursor
 from pylog._native.segments import BATCH_HEADER_BYTES, CODEC_MASK, parse_header
 from pylog._storage import codecs
+from pylog._storage.gaps import CUT_SHORT, ENDS_EARLY, MISSING
 from pylog._storage.resync import find_resume
 from pylog._storage.sources import CopyingSource, MemorySource, Source
 from pylog._storage.view import Piece, Selection
@@ -97,7 +98,7 @@ class Reader:
 
 def _explain_end(source: Source, position: int, limit_bytes: int) -> str:
     if source is _NOTHING:
-        return "the segment is missing"
+        return MISSING
     if position < limit_bytes:
-        return "a batch runs past the end of the segment"
-    return "the segment is cut short, or the next one is missing"
+        return CUT_SHORT
+    return ENDS_EARLY

@@ -9,14 +9,13 @@ from typing import NamedTuple
 from pylog._native import Cursor
 from pylog._native.columns import COLUMNS
 from pylog._native.segments import BatchHeader, Bytes, parse_header
+from pylog._storage.gaps import CUT_SHORT, ENDS_EARLY, MISSING, Gap
 from pylog._storage.reader import Reader
 from pylog._storage.remains import Remains
 from pylog._storage.resync import find_resume
 from pylog._storage.sources import Source
 from pylog._storage.view import Piece, Selection
 from pylog._times import INT64_MAX
-
-MISSING = "the segment is missing"
 
 _FIRST_WINDOW_BYTES, _LAST_WINDOW_BYTES = 16 << 10, 1 << 20
 # Only ever written, so that threads may share it.
@@ -29,15 +28,6 @@ class Run(NamedTuple):
     position: int
     batches: memoryview
     offsets: range
-
-
-class Break(NamedTuple):
-    """Bytes that are no sound batch, and the offsets that they should have held."""
-
-    position: int
-    end: int
-    offsets: range
-    reason: str
 
 
 def check_records(cursor: Cursor) -> int:
@@ -56,11 +46,11 @@ def headers(batches: Bytes) -> Iterator[tuple[int, BatchHeader]]:
         position += header.size_bytes
 
 
-def walk(reader: Reader, piece: Piece, source: Source | None) -> Iterator[Run | Break]:
+def walk(reader: Reader, piece: Piece, source: Source | None) -> Iterator[Run | Gap]:
     """Accounts for every offset of the piece; or, if it ends at INT64_MAX, for every byte."""
     position, offset, next_offset = piece.position, piece.offset, piece.next_offset
     if source is None:
-        yield Break(position, position, range(offset, next_offset), MISSING)
+        yield Gap(position, position, range(offset, next_offset), MISSING)
         return
     limit_bytes = min(piece.limit_bytes, source.size_bytes)
     remains = Remains(source, position, limit_bytes, foreign=False)
@@ -79,7 +69,7 @@ def walk(reader: Reader, piece: Piece, source: Source | None) -> Iterator[Run | 
             window_bytes = min(2 * window_bytes, _LAST_WINDOW_BYTES)
             continue
         end, reached = find_resume(source, position, limit_bytes, offset, next_offset)
-        yield Break(position, end, range(offset, reached), reason)
+        yield Gap(position, end, range(offset, reached), reason)
         position, offset, window_bytes = end, reached, _FIRST_WINDOW_BYTES
 
 
@@ -87,9 +77,9 @@ def _window(remains: Remains, position: int, size_bytes: int) -> tuple[memoryvie
     """With what is wrong if it holds no whole batch. A length is believed once its CRC holds."""
     data, head = remains.read(position, size_bytes), remains.head(position)
     if not data:
-        return data, "the segment is cut short, or the next one is missing"
+        return data, ENDS_EARLY
     if head is None or head.end > remains.limit_bytes:
-        return data, "a batch runs past the end of the segment"
+        return data, CUT_SHORT
     if head.end - position > len(data) and remains.crc_holds(head, head.end):
         data = remains.read(position, head.end - position)
     return data, "CRC mismatch"

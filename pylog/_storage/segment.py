@@ -152,14 +152,13 @@ class Segment:
             return known.surveyed(file, limit_bytes, limit_bytes, self.home.interval_bytes)
 
     def write_back(self) -> None:
-        """Store what was rebuilt. The caller holds the maintenance lock."""
+        """Store what was rebuilt. The caller holds the maintenance lock.
+
+        Unsynced, since each of the three files is checked before it is believed.
+        """
         indexes, self.rebuilt = self.rebuilt, None
         if indexes is not None and self._seal is not None:
-            write_derived(self.home.directory, self.path(""), indexes, self._seal)
-
-
-def write_derived(directory: Directory, stem: str, indexes: Indexes, seal: Seal) -> None:
-    """Unsynced, since each of the three is checked before it is believed."""
-    directory.write(stem + names.INDEX, indexes.offsets, sync=False)
-    directory.write(stem + names.TIME_INDEX, indexes.times, sync=False)
-    directory.write(stem + names.SEAL, seal.encode(), sync=False)
+            directory = self.home.directory
+            directory.write(self.path(names.INDEX), indexes.offsets, sync=False)
+            directory.write(self.path(names.TIME_INDEX), indexes.times, sync=False)
+            directory.write(self.path(names.SEAL), self._seal.encode(), sync=False)

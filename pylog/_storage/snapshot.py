@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pylog._checks import is_internal
 from pylog._errors import CorruptLog, Error, StorageError
 from pylog._native import Cursor
 from pylog._native.files import Hold
@@ -87,3 +88,14 @@ def _open(
             partition.note_use(view, number, opened[0].source)
         portions.append(Portion(partition, view, selection, pieces, hold if lazy else None))
     return portions
+
+
+def whole_segments(partitions: Iterable[Partition]) -> list[Portion]:
+    """One snapshot, with the internal topics first.
+
+    Their ends are then noted before the others, so no commit in it is ahead of the log it names.
+    """
+    ordered = sorted(partitions, key=lambda partition: not is_internal(partition.topic))
+    if not ordered:
+        return []
+    return take_snapshot(ordered, lambda _, view: Selection(view.shelf.bases[0], view.end))

@@ -18,6 +18,7 @@ from pylog._native.files import File
 _MOST_MAPPINGS = 4096
 _DESCRIPTOR_SHARE = 8
 _HEADROOM_BYTES = 4 << 20
+_ZEROS_WINDOW_BYTES = 1 << 20
 
 
 class Source(ABC):
@@ -96,3 +97,11 @@ def can_hold(count: int, *, mapped: bool) -> bool:
         return len(_mapped) + count <= _MOST_MAPPINGS
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return limit < 0 or len(_copying) + count <= limit // _DESCRIPTOR_SHARE
+
+
+def is_zeros(source: Source, position: int, end: int) -> bool:
+    windows = (
+        bytes(source.read(start, min(_ZEROS_WINDOW_BYTES, end - start)))
+        for start in range(position, end, _ZEROS_WINDOW_BYTES)
+    )
+    return all(window == bytes(len(window)) for window in windows)

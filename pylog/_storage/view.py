@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pylog._native.partitions import Extent
+from pylog._native.partitions import Extent, Progress
 from pylog._native.segments import BATCH_HEADER_BYTES, Indexes, Summary, parse_header
 from pylog._storage.layout import Layout
 from pylog._storage.segment import Segment
@@ -69,6 +69,10 @@ class View(NamedTuple):
     @property
     def end(self) -> int:
         return self.extent.active.next_offset
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self.start, self.extent.cleaner_offset, self.extent.tombstone_offset)
 
     def is_active(self, number: int) -> bool:
         return number == len(self.shelf.bases) - 1

@@ -21,7 +21,7 @@ import pylog
 from pylog._api.assignment import Upto
 from pylog._api.consumer import RECORDS_PER_TURN, Partitions
 from pylog._api.places import Place
-from pylog._settings import check_number
+from pylog._checks import check_number
 from pylog._times import to_seconds
 from pylog._values import TopicPartition
 from pylog.aio._base import ClosingProxy, Workers

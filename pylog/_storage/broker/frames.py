@@ -15,15 +15,13 @@ from typing import NamedTuple, cast
 from pylog._native.segments import CODEC_MASK, crc32c, parse_header
 from pylog._storage.broker import legacy
 from pylog._storage.broker.legacy import LENGTH_END, MAGIC_AT
+from pylog._storage.gaps import CUT_SHORT, OUT_OF_SEQUENCE, ZEROS, Gap
 from pylog._storage.resync import find_resume
-from pylog._storage.sources import MemorySource, Source
+from pylog._storage.sources import MemorySource, Source, is_zeros
 from pylog._times import INT64_MAX
 
 TRANSACTIONAL, CONTROL, DELETE_HORIZON = 0x10, 0x20, 0x40
 HEADER = struct.Struct(">qiibIhiqqqhii")
-CUT_SHORT = "a batch runs past the end of the segment"
-ZEROS = "zeros where a batch should start"
-OUT_OF_SEQUENCE = "base offset out of sequence"
 
 _EITHER = "two batches overlap, and nothing tells whose base offset is wrong"
 _SMALLEST_MESSAGE_BYTES = 26, 34
@@ -49,15 +47,6 @@ class Frame(NamedTuple):
     @property
     def span(self) -> int:
         return self.next_offset - self.base_offset
-
-
-class Gap(NamedTuple):
-    """Bytes that are no batch, and the offsets that they may have held."""
-
-    position: int
-    end: int
-    offsets: range
-    reason: str
 
 
 class Frames:
@@ -195,11 +184,3 @@ class Frames:
         if room_after < 0 or is_second_in_place or min(first.magic, second.magic) < 2:
             return OUT_OF_SEQUENCE
         return None if room_after == 0 or not self.is_intact(second) else _EITHER
-
-
-def is_zeros(source: Source, position: int, end: int) -> bool:
-    windows = (
-        bytes(source.read(start, min(_WINDOW_BYTES, end - start)))
-        for start in range(position, end, _WINDOW_BYTES)
-    )
-    return all(window == bytes(len(window)) for window in windows)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from pylog._settings import is_topic_name
+from pylog._checks import is_topic_name
 from pylog._storage import names
 from pylog._storage.broker.sidecars import TXN_INDEX
 

@@ -12,12 +12,13 @@ from pylog._native.directory import Directory, Guard, ignoring
 from pylog._native.partitions import Extent, Handle
 from pylog._storage import names
 from pylog._storage.broker import layout, sidecars
-from pylog._storage.broker.frames import CUT_SHORT, ZEROS, Frame, Frames, Gap
+from pylog._storage.broker.frames import Frame, Frames
 from pylog._storage.broker.reader import BrokerPiece, BrokerReader
 from pylog._storage.broker.segment import BrokerSegment
 from pylog._storage.broker.survey import Surveys
 from pylog._storage.broker.transactions import Isolation, Transactions
 from pylog._storage.catalog import TopicEntry
+from pylog._storage.gaps import CUT_SHORT, ENDS_EARLY, MISSING, ZEROS, Gap
 from pylog._storage.identity import id_bytes
 from pylog._storage.layout import Layout, list_files, read_layout
 from pylog._storage.partition import Partition
@@ -77,7 +78,7 @@ class BrokerView(View):
                 place = max(place, segment.seek_time(frames, selection.first_timestamp))
         elif missing is None:
             lost = range(segment.base_offset, segment.next_offset)
-            missing = Gap(0, 0, lost, "the segment is missing")
+            missing = Gap(0, 0, lost, MISSING)
         next_offset = segment.next_offset
         if selection.stop > self.end and shelf.isolation is Isolation.STABLE:
             # Whoever reads on past the end must wait for an open transaction, and not pass it by.
@@ -209,7 +210,7 @@ def _loss_at_end(
     if flushed_offset is not None:
         if flushed_offset <= end:
             return None
-        reason = rest.reason if rest else "the segment is cut short, or the next one is missing"
+        reason = rest.reason if rest else ENDS_EARLY
         return Gap(size_bytes, size_bytes, range(end, flushed_offset), reason)
     if rest is None or rest.reason in (ZEROS, CUT_SHORT):
         return None

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from pylog._native import Cursor
 from pylog._storage.broker import legacy
-from pylog._storage.broker.frames import TRANSACTIONAL, ZEROS, Frame, Frames, Gap
+from pylog._storage.broker.frames import TRANSACTIONAL, Frame, Frames
 from pylog._storage.broker.segment import BrokerSegment
 from pylog._storage.broker.transactions import Fate, Isolation, Transactions
+from pylog._storage.gaps import OUT_OF_SEQUENCE, ZEROS, Gap
 from pylog._storage.reader import OnDamage, Reader
 from pylog._storage.sources import Source
 from pylog._storage.view import Piece, Selection
@@ -131,7 +132,7 @@ def _read_messages(
         try:
             batch = legacy.convert(frames.read(frame))
             if number and int.from_bytes(batch[:8]) < run[number - 1].next_offset:
-                raise legacy.MalformedMessage("base offset out of sequence")
+                raise legacy.MalformedMessage(OUT_OF_SEQUENCE)
             converted += batch
         except legacy.MalformedMessage as error:
             gap = lost(number, str(error))

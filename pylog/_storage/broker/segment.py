@@ -17,8 +17,9 @@ from typing import NamedTuple
 from pylog._native.files import File
 from pylog._native.segments import OFFSET_ENTRY, TIME_ENTRY, Indexes, Seal, Summary
 from pylog._storage import names
-from pylog._storage.broker.frames import OUT_OF_SEQUENCE, TRANSACTIONAL, Frame, Frames, Gap
+from pylog._storage.broker.frames import TRANSACTIONAL, Frame, Frames
 from pylog._storage.broker.survey import Survey, Surveys
+from pylog._storage.gaps import OUT_OF_SEQUENCE, Gap
 from pylog._storage.segment import Home, Segment
 from pylog._storage.sources import CopyingSource, MemorySource
 from pylog._times import INT64_MAX

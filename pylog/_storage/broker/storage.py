@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import errno
 import hashlib
 import os
@@ -13,7 +12,7 @@ from dataclasses import replace
 from pylog._errors import CorruptLog
 from pylog._native.directory import Directory, Guard, ignoring
 from pylog._native.partitions import read_state
-from pylog._storage import catalog, names
+from pylog._storage import catalog, identity, names
 from pylog._storage.broker import sidecars
 from pylog._storage.broker.layout import parse_partition_name
 from pylog._storage.broker.partition import BrokerPartition, Site
@@ -95,8 +94,8 @@ class BrokerCatalog(CatalogFile):
             config = {"cleanup_policy": "compact"} if topic in compacted else {}
             stored = {"id": self._topic_id(topic, site), "partitions": 1, "config": config}
             topics[topic] = stored, index + 1
-        document = {"topics": {name: stored for name, (stored, _) in topics.items()}}
-        parsed = catalog.parse({**document, "defaults": {}, "deleting": {}})
+        listed = {name: stored for name, (stored, _) in topics.items()}
+        parsed = catalog.parse(identity.new_catalog_document(listed))
         # Set afterwards, since a cluster may give a topic more partitions than a store does.
         for name, (stored, count) in topics.items():
             stored["partitions"] = count
@@ -109,7 +108,7 @@ class BrokerCatalog(CatalogFile):
         with ignoring(errno.EACCES):
             content = self._directory.read(f"{site.path}/partition.metadata", 1024)
         digest = hashlib.sha256(topic.encode()).digest()[:16]
-        return sidecars.decode_topic_id(content) or base64.urlsafe_b64encode(digest).decode()[:22]
+        return sidecars.decode_topic_id(content) or identity.spell_id(digest)
 
 
 class BrokerLog(TopicLog):

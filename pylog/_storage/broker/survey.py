@@ -7,7 +7,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from pylog._storage.broker.frames import CONTROL, HEADER, TRANSACTIONAL, Frame, Frames, Gap
+from pylog._storage.broker.frames import CONTROL, HEADER, TRANSACTIONAL, Frame, Frames
+from pylog._storage.gaps import Gap
 from pylog._times import INT64_MAX
 
 MARKER = TRANSACTIONAL | CONTROL

@@ -13,9 +13,10 @@ from functools import cached_property
 
 from pylog._storage import names
 from pylog._storage.broker import sidecars
-from pylog._storage.broker.frames import CONTROL, TRANSACTIONAL, Gap
+from pylog._storage.broker.frames import CONTROL, TRANSACTIONAL
 from pylog._storage.broker.segment import BrokerSegment
 from pylog._storage.broker.survey import Marker
+from pylog._storage.gaps import Gap
 from pylog._times import INT64_MAX
 
 _MOST_REMEMBERED = 10_000

@@ -16,11 +16,6 @@ def _row(record: pylog.Record) -> Row:
     return Row(record.offset, record.timestamp, record.key, record.value)
 
 
-def read_rows(topic: pylog.Topic, index: int, start: int | None = None) -> tuple[Row, ...]:
-    with topic.read(partition=index, start=start) as scan:
-        return tuple(map(_row, scan))
-
-
 def read_logs(topic: pylog.Topic) -> dict[int, Log]:
     rows: dict[int, list[Row]] = {index: [] for index in range(topic.partitions)}
     with topic.read() as scan:

@@ -1,0 +1,20 @@
+"""Stretches of a segment that hold no sound batch, and the reasons that several readers give."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+MISSING = "the segment is missing"
+ENDS_EARLY = "the segment is cut short, or the next one is missing"
+CUT_SHORT = "a batch runs past the end of the segment"
+ZEROS = "zeros where a batch should start"
+OUT_OF_SEQUENCE = "base offset out of sequence"
+
+
+class Gap(NamedTuple):
+    """Bytes that are no batch, and the offsets that they may have held."""
+
+    position: int
+    end: int
+    offsets: range
+    reason: str
