@@ -5,7 +5,8 @@ C_FILES = $(shell find csrc tests tools -name '*.[ch]')
 WARNINGS := -Wall -Wextra -Werror
 C_STANDARD := -std=c11 -D_GNU_SOURCE
 SANITIZERS := address,undefined
-SANITIZED := $(C_STANDARD) $(WARNINGS) -O1 -g -pthread -iquote csrc \
+# ThreadSanitizer does not see a memcpy that GCC has inlined.
+SANITIZED := $(C_STANDARD) $(WARNINGS) -O1 -g -fno-builtin -pthread -iquote csrc \
 	-fsanitize=$(SANITIZERS) -fno-sanitize-recover=all
 C_BUILD := build/sanitized
 C_OBJECTS := $(patsubst %.c,$(C_BUILD)/%.o,$(wildcard csrc/*.c tests/c/*.c))
@@ -13,7 +14,7 @@ C_OBJECTS := $(patsubst %.c,$(C_BUILD)/%.o,$(wildcard csrc/*.c tests/c/*.c))
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .PHONY: build demo test test-c test-install lint format bench bench-smoke bench-publish soak \
-	test-sanitized coverage mutants kafka kafka-stop wheel clean
+	test-sanitized test-threads coverage mutants kafka kafka-stop wheel clean
 
 build: $(VENV)/built
 
@@ -23,7 +24,9 @@ demo: build
 test: build $(VENV)/dev test-c
 	$(BIN)/pytest
 
-test-c: test-sanitized
+test-c: test-sanitized test-threads
+
+test-threads:
 	@TSAN_OPTIONS=halt_on_error=1 $(MAKE) --no-print-directory test-sanitized \
 		SANITIZERS=thread C_BUILD=build/threads C_TESTS=threads
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tools.mutants.bugs import BUGS, Bug
+from tools.mutants.bugs import BUGS, THREAD_TESTS, Bug
 from tools.mutants.tree import PROJECT, BuildError, Tree
 
 
@@ -13,8 +13,9 @@ def test_each_bug_still_fits_the_source_and_its_test_exists(bug):
     assert planted != source
     if not bug.is_in_c:
         compile(planted, bug.path, "exec")
-    path, name = bug.test.partition("[")[0].split("::")
-    assert f"def {name}(" in (PROJECT / path).read_text()
+    if bug.test != THREAD_TESTS:
+        path, name = bug.test.partition("[")[0].split("::")
+        assert f"def {name}(" in (PROJECT / path).read_text()
 
 
 @pytest.mark.parametrize(

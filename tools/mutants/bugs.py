@@ -23,6 +23,9 @@ class Bug:
         return source.replace(self.right, self.wrong)
 
 
+THREAD_TESTS = "make test-threads"
+"""Every other test is pytest's."""
+
 _CUTS = "tests/crash/test_power_cuts.py::test_"
 _DAMAGE = "tests/crash/test_damage.py::test_"
 _DURABILITY = "tests/crash/test_durability.py::test_"
@@ -139,6 +142,13 @@ BUGS = [
         "",
         "tests/crash/test_cuts_after_kills.py::"
         "test_no_segment_is_deleted_on_the_word_of_a_trim_that_was_never_synced",
+    ),
+    Bug(
+        "reader-races-writer",
+        "csrc/partition.c",
+        "synced = pl_cell_read(&partition->page->synced);",
+        "synced = pl_cell_read_own(&partition->page->synced);",
+        THREAD_TESTS,
     ),
     Bug(
         "partition-without-directory-sync",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,10 +14,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
-from tools.mutants.bugs import Bug
+from tools.mutants.bugs import THREAD_TESTS, Bug
 
 PROJECT = Path(__file__).parents[2]
-_PARTS = ("csrc", "pylog", "tests", "tools", "setup.py", "pyproject.toml", "README.md")
+_PARTS = ("csrc", "pylog", "tests", "tools", "Makefile", "setup.py", "pyproject.toml", "README.md")
 # There is a build for each bug in C, and optimising would take most of the run's time.
 _QUICK_BUILD = "-O0 -g0 -fno-lto"
 
@@ -44,13 +45,13 @@ class Tree:
             else:
                 shutil.copy(PROJECT / part, self._root)
 
-    def _python(self, *arguments: str) -> tuple[int | None, str]:
+    def _run(self, *command: str) -> tuple[int | None, str]:
         """The status, or None after the timeout, and the output."""
         log = self._root / "output"
         with (
             log.open("w") as output,
             subprocess.Popen(
-                [sys.executable, *arguments],
+                command,
                 cwd=self._root,
                 env={**os.environ, "PYTHONPATH": str(self._root), "PYLOG_CFLAGS": _QUICK_BUILD},
                 stdout=output,
@@ -68,7 +69,9 @@ class Tree:
         return status, log.read_text()
 
     def build(self) -> None:
-        status, output = self._python("setup.py", "-q", "build_ext", "--inplace", "--force")
+        status, output = self._run(
+            sys.executable, "setup.py", "-q", "build_ext", "--inplace", "--force"
+        )
         if status != 0:
             raise BuildError(output)
 
@@ -91,10 +94,23 @@ class Tree:
             shutil.rmtree(bytecode, ignore_errors=True)
 
     def test(self, *names: str) -> Result:
+        result = self._test_threads() if THREAD_TESTS in names else Result("passed")
+        others = [name for name in names if name != THREAD_TESTS]
+        return self._pytest(*others) if others and result.outcome == "passed" else result
+
+    def _test_threads(self) -> Result:
+        status, output = self._run(*THREAD_TESTS.split())
+        if race := re.search("ThreadSanitizer: data race .* in .*", output):
+            return Result("failed", race[0])
+        if status == 0 and "C tests passed" in output:
+            return Result("passed")
+        return Result("inconclusive", output[-500:])
+
+    def _pytest(self, *names: str) -> Result:
         report = self._root / "report.xml"
         report.unlink(missing_ok=True)
         options = "-q", "--exitfirst", "--timeout=0", "--tb=line", f"--junitxml={report}"
-        status, output = self._python("-m", "pytest", *options, *names)
+        status, output = self._run(sys.executable, "-m", "pytest", *options, *names)
         if status is None:
             return Result("inconclusive", f"no end after {self._timeout:g} s")
         if status not in (0, 1) or not report.exists():
