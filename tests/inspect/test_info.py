@@ -104,7 +104,7 @@ def test_damage_that_it_meets_is_reported_after_all_the_rest(orders):
     flip(logs_of(orders, "__consumer_offsets-0")[0], 70)
     shutil.rmtree(orders / "unused-0")
     result = run("info", orders, "--json", status=1)
-    damaged = {text.split()[0].split("/")[0] for text in result.json()["damage"]}
+    damaged = {re.split("[/:]", text)[0] for text in result.json()["damage"]}
     assert damaged == {"orders-0", "__consumer_offsets-0", "unused-0"}
     assert [p["end"] for p in result.json()["topics"][1]["partitions"]] == [9, 1]
     assert "pylog verify" in result.err
