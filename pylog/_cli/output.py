@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-    from pylog._native import Record
 
 Advance = Callable[[int], None]
 
@@ -67,18 +66,6 @@ def jsonable(data: bytes | None) -> str | dict[str, str] | None:
         return data.decode()
     except UnicodeDecodeError:
         return {"base64": base64.b64encode(data).decode()}
-
-
-def jsonable_record(record: Record) -> dict[str, Any]:
-    return {
-        "topic": record.topic,
-        "partition": record.partition,
-        "offset": record.offset,
-        "timestamp": record.timestamp,
-        "key": jsonable(record.key),
-        "value": jsonable(record.value),
-        "headers": [[name, jsonable(value)] for name, value in record.headers],
-    }
 
 
 def print_json(document: Any, *, one_line: bool = False) -> None:

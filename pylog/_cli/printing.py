@@ -50,7 +50,7 @@ class Printer(Closing):
         return next(ticks) - 1
 
     def _print_json(self, records: Iterable[Record]) -> None:
-        """What json.dumps makes of `output.jsonable_record`, several times as fast."""
+        """Written out by hand, which is several times as fast as json.dumps."""
         write = self._stream.write
         topic, partition, timestamp, head, middle = "", -1, None, "", ""
         for record in records:

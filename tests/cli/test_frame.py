@@ -3,16 +3,7 @@ import os
 import click
 import pytest
 
-from pylog._cli import cli
-from tests.support.command_line import run, start
-
-
-def commands(group=cli, prefix="pylog"):
-    yield prefix, group
-    if isinstance(group, click.Group):
-        context = click.Context(group)
-        for name in group.list_commands(context):
-            yield from commands(group.get_command(context, name), f"{prefix} {name}")
+from tests.support.command_line import commands, run, start
 
 
 @pytest.mark.parametrize("name", dict(commands()))

@@ -67,6 +67,18 @@ def test_reading_creates_no_store(path):
     assert not path.exists()
 
 
+def envelope(record):
+    return {
+        "topic": record.topic,
+        "partition": record.partition,
+        "offset": record.offset,
+        "timestamp": record.timestamp,
+        "key": output.jsonable(record.key),
+        "value": output.jsonable(record.value),
+        "headers": [[name, output.jsonable(value)] for name, value in record.headers],
+    }
+
+
 def test_json_holds_every_field_of_any_record(path, topic):
     topic.append(b"\xff", key=b"", headers=[("a", None), ('"é', b"\xfe")], timestamp=5)
     topic.append(None, key=b"\x80")
@@ -82,7 +94,7 @@ def test_json_holds_every_field_of_any_record(path, topic):
         "headers": [["a", None], ['"é', {"base64": "/g=="}]],
     }
     assert result.out.splitlines() == [
-        json.dumps(output.jsonable_record(record), separators=(",", ":")) for record in topic.read()
+        json.dumps(envelope(record), separators=(",", ":")) for record in topic.read()
     ]
 
 

@@ -6,12 +6,9 @@ import pytest
 import pylog
 from pylog._maintenance import preview
 from tests.support.command_line import on_terminal, run
+from tests.support.stored import files_under
 
 pytestmark = pytest.mark.usefixtures("no_background")
-
-
-def files(path):
-    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
 
 
 def count(topic):
@@ -124,9 +121,9 @@ def test_a_preview_changes_no_byte_and_foretells_what_execute_removes(
     fill(topic)
     topic.configure(**config)
     store.close()
-    before, (verb, *options) = files(path), arguments.split()
+    before, (verb, *options) = files_under(path), arguments.split()
     told = run("topic", verb, path, "events", *options, "--json")
-    assert files(path) == before
+    assert files_under(path) == before
     assert "--execute" in told.err
     done = run("topic", verb, path, "events", *options, "--execute")
     assert done.out.startswith(f"Removed {told.json()['records']} records")

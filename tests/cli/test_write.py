@@ -9,10 +9,11 @@ import pylog
 from pylog._cli import fields
 from tests.support.command_line import on_terminal, run, start
 from tests.support.processes import wait_until
+from tests.support.stored import values_of
 
 
 def values(store, name="events"):
-    return [record.value for record in store.topic(name).read()]
+    return values_of(store.topic(name))
 
 
 def test_files_and_standard_input_are_stored_in_order_in_a_new_topic(path, tmp_path):

@@ -13,6 +13,7 @@ import pytest
 import pylog
 from tests.support.stored import descriptors_under, numbered, values_of
 from tools.faults import file_calls
+from tools.faults.disk import without_syncs
 from tools.faults.file_calls import at_call, die_midway
 
 VALUES = numbered(8, 300)
@@ -22,10 +23,7 @@ KILLED = -signal.SIGKILL
 @pytest.fixture(autouse=True)
 def only_the_calls_of_the_test(no_background):
     """A kill keeps the page cache, so real syncs would only take time."""
-    with (
-        file_calls.replaced("sync", lambda original, fd: 0),
-        file_calls.replaced("sync_directory", lambda original, fd: 0),
-    ):
+    with without_syncs():
         yield
 
 

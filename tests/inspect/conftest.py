@@ -2,14 +2,14 @@ import shutil
 
 import pytest
 
-from tests.support.rescue import fill
+from tests.support.rescue import make_source
 
 
 @pytest.fixture(scope="session")
 def pristine(tmp_path_factory):
     """A closed store that no test may change."""
     root = tmp_path_factory.mktemp("pristine") / "store"
-    fill(root)
+    make_source(root)
     return root
 
 

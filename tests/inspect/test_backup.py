@@ -7,7 +7,8 @@ import pytest
 
 import pylog
 from tests.support.processes import die, wait_until
-from tests.support.rescue import assert_sound, contents, fingerprint, flip, logs_of
+from tests.support.rescue import assert_sound, contents
+from tests.support.stored import fingerprint, flip, logs_of
 from tools.faults import file_calls
 
 
@@ -45,7 +46,7 @@ def test_an_empty_store_and_an_emptied_topic_are_backed_up(store, tmp_path):
 
 
 def test_a_backup_of_damage_raises_and_leaves_nothing(source, copy):
-    flip(logs_of(source / "plain-1")[0], 100)
+    flip(logs_of(source, "plain-1")[0], 100)
     with pytest.raises(pylog.CorruptLog, match="CRC mismatch"):
         back_up(source, copy)
     assert not copy.exists()
@@ -76,19 +77,12 @@ def small(path):
     return path
 
 
-def at_call(number, action):
-    counter = itertools.count()
-    return file_calls.intercepted(
-        lambda call: action() if next(counter) == number else None, file_calls.CHANGING
-    )
-
-
 @both_copiers
 def test_a_copy_killed_at_any_step_is_whole_or_does_not_open(small, tmp_path, children, make_copy):
     expected = contents(small)
 
     def work(number, copy):
-        with at_call(number, die):
+        with file_calls.at_call(number, lambda call: die()):
             make_copy(small, copy)
 
     for number in itertools.count():
@@ -111,7 +105,7 @@ def test_a_copy_killed_at_any_step_is_whole_or_does_not_open(small, tmp_path, ch
 def test_a_copy_that_fails_at_any_step_leaves_nothing(small, copy, make_copy):
     for number in itertools.count():
         try:
-            with at_call(number, lambda: errno.ENOSPC):
+            with file_calls.at_call(number, lambda call: errno.ENOSPC):
                 make_copy(small, copy)
             break
         except pylog.StorageError:

@@ -14,7 +14,8 @@ from tests.support.broker_files import (
     write_checkpoint,
     write_segment,
 )
-from tests.support.rescue import contents, flip
+from tests.support.rescue import contents
+from tests.support.stored import flip
 
 
 def lost(report):

@@ -1,11 +1,12 @@
 import re
 
 from tests.support.command_line import on_terminal, run
-from tests.support.rescue import assert_sound, batches_of, contents, flip, logs_of
+from tests.support.rescue import assert_sound, contents
+from tests.support.stored import batches_of, flip, logs_of
 
 
 def damage_one_batch(source):
-    log = logs_of(source / "plain-0")[1]
+    log = logs_of(source, "plain-0")[1]
     span, offsets = batches_of(log)[2]
     flip(log, span[100])
     return f"plain-0/{log.name}", span.start, offsets

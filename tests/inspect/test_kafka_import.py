@@ -9,7 +9,8 @@ import pylog
 from pylog._inspect.paths import open_path
 from tests.support.batches import batch, old_message
 from tests.support.broker_data import TRIMMED_START, broker_data  # noqa: F401
-from tests.support.rescue import assert_sound, batches_of, contents, fingerprint, flip, logs_of
+from tests.support.rescue import assert_sound, contents
+from tests.support.stored import batches_of, fingerprint, flip, logs_of
 from tools.faults import file_calls
 
 
@@ -74,7 +75,7 @@ def test_flips_in_a_real_brokers_files_lose_only_the_batches_hit(broker_data, tm
         shutil.copytree(original.path, root, ignore=shutil.ignore_patterns("__*", "pa*", "*index"))
         lost = set()
         for index in range(5):
-            log = generator.choice(logs_of(root / f"codecs-{index}"))
+            log = generator.choice(logs_of(root, f"codecs-{index}"))
             span, offsets = generator.choice(batches_of(log))
             # Nothing covers the leader epoch, and nothing reads it.
             byte = generator.choice([*span[:12], *span[16:61], *generator.sample(span[61:], 20)])
@@ -113,7 +114,7 @@ def offsets_in(root):
 
 
 def test_a_missing_segment_is_damage_unless_the_topic_is_compacted(made):
-    logs_of(made / "events-0")[1].unlink()
+    logs_of(made)[1].unlink()
     assert lost_offsets(pylog.verify(made)) == [range(20, 40)]
     (made / "cleaner-offset-checkpoint").write_text("0\n1\nevents 0 40\n")
     report = pylog.verify(made)
@@ -122,7 +123,7 @@ def test_a_missing_segment_is_damage_unless_the_topic_is_compacted(made):
 
 
 def test_a_cut_is_a_torn_tail_only_past_the_recovery_point_and_the_watermark(made):
-    log = logs_of(made / "events-0")[-1]
+    log = logs_of(made)[-1]
     os.truncate(log, log.stat().st_size - 10)
     report = pylog.verify(made)
     assert report.ok
@@ -136,7 +137,7 @@ def test_a_cut_is_a_torn_tail_only_past_the_recovery_point_and_the_watermark(mad
 @pytest.mark.parametrize("number", [0, 4, 9])
 @pytest.mark.parametrize("segment", [0, 2])
 def test_a_flip_in_a_base_offset_or_a_length_loses_that_batch(made, tmp_path, segment, number):
-    log = logs_of(made / "events-0")[segment]
+    log = logs_of(made)[segment]
     span, offsets = batches_of(log)[number]
     (made / "recovery-point-offset-checkpoint").write_text("0\n1\nevents 0 60\n")
     for byte, bit in (
@@ -161,7 +162,7 @@ def test_a_flip_in_a_base_offset_or_a_length_loses_that_batch(made, tmp_path, se
 
 
 def test_a_wrong_index_is_damage_since_a_broker_trusts_it(made):
-    log = logs_of(made / "events-0")[0]
+    log = logs_of(made)[0]
     position = batches_of(log)[5][0].start
     log.with_suffix(".index").write_bytes((11).to_bytes(4) + position.to_bytes(4) + bytes(80))
     log.with_suffix(".timeindex").write_bytes((1000).to_bytes(8) + (1).to_bytes(4))
@@ -175,7 +176,7 @@ def test_a_wrong_index_is_damage_since_a_broker_trusts_it(made):
 
 def test_damage_among_old_messages_loses_only_the_message_hit(made, copy):
     messages = [old_message(offset, b"old %d" % offset, magic=offset // 10) for offset in range(20)]
-    log = logs_of(made / "events-0")[0]
+    log = logs_of(made)[0]
     log.write_bytes(b"".join(messages))
     flip(log, log.read_bytes().index(b"old 7"))
     assert lost_offsets(pylog.salvage(made, copy)) == [range(7, 8)]
@@ -203,7 +204,7 @@ def test_a_brokers_directory_is_imported_and_not_backed_up(made, copy):
 
 def test_many_faults_in_one_segment_are_searched_for_once(made):
     """A bad body just before a lost header makes the walk go back, which must not start afresh."""
-    log, costs = logs_of(made / "events-0")[-1], []
+    log, costs = logs_of(made)[-1], []
     for count in 20, 80:
         batches = [bytearray(batch(40 + number, [b"x" * 5000])) for number in range(5 * count)]
         for number in range(0, len(batches), 5):
@@ -217,7 +218,7 @@ def test_many_faults_in_one_segment_are_searched_for_once(made):
 
 
 def test_no_store_is_made_inside_the_data_directory_of_a_part(made):
-    for part in made / "events-0", logs_of(made / "events-0")[0]:
+    for part in made / "events-0", logs_of(made)[0]:
         with pytest.raises(ValueError, match="within the source"):
             pylog.salvage(part, made / "rescued")
     assert not (made / "rescued").exists()

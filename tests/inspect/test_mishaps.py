@@ -9,12 +9,13 @@ import pylog
 from pylog._native.directory import Directory
 from tests.support.broker_files import numbered, write_segment
 from tests.support.command_line import run
-from tests.support.rescue import assert_sound, contents, flip, logs_of
+from tests.support.rescue import assert_sound, contents
+from tests.support.stored import flip, logs_in, logs_of
 
 
 def test_a_renamed_partition_is_checked_by_pylogs_rules(source, tmp_path, copy):
     renamed = shutil.copytree(source / "plain-0", tmp_path / "kept")
-    first, second, third, *_ = logs_of(renamed)
+    first, second, third, *_ = logs_in(renamed)
     first.with_suffix(".index").write_bytes(b"\1" * 8)
     assert pylog.verify(renamed).ok
     second.unlink()
@@ -49,10 +50,10 @@ def test_a_directory_in_a_logs_place_costs_only_that_log(source, tmp_path, copy,
         root, partition = tmp_path / "broker", "events-0"
         for base in 0, 2, 4:
             write_segment(root, base, numbered(base, 2))
-    whole, log = pylog.verify(root).records, logs_of(root / partition)[number]
+    whole, log = pylog.verify(root).records, logs_of(root, partition)[number]
     with pylog.open(root, readonly=True) as store:
         end = store.topic(partition[:-2]).describe()[0].end
-    held = (end if number < 0 else int(logs_of(root / partition)[2].stem)) - int(log.stem)
+    held = (end if number < 0 else int(logs_of(root, partition)[2].stem)) - int(log.stem)
     log.unlink()
     log.mkdir()
     for report in pylog.verify(root), pylog.salvage(root, copy):

@@ -10,7 +10,8 @@ from pylog._native.partitions import read_state
 from pylog._storage.documents import read_document
 from tests.support.batches import batch
 from tests.support.processes import die
-from tests.support.rescue import assert_sound, batches_of, contents, fingerprint, flip, logs_of
+from tests.support.rescue import assert_sound, contents
+from tests.support.stored import batches_of, fingerprint, flip, logs_of
 
 
 def describe(root):
@@ -100,7 +101,7 @@ def test_a_batch_inside_a_value_is_never_copied_as_records(path, copy):
         topic.append(b"first")
         topic.append_many([b"a", batch(2, [b"forged"] * 2), b"b", b"c"])
         topic.append(b"last")
-    (log,) = logs_of(path / "events-0")
+    (log,) = logs_of(path)
     data, start = bytearray(log.read_bytes()), batches_of(log)[1][0].start
     data[start : start + 61] = bytes(61)
     log.write_bytes(data)
@@ -128,7 +129,7 @@ def test_pylogs_own_files_are_not_needed(pristine, source, copy, pattern, spoil)
 
 
 def test_without_a_state_file_the_batches_after_damage_are_kept(source, copy):
-    log = logs_of(source / "plain-0")[-1]
+    log = logs_of(source, "plain-0")[-1]
     span, offsets = batches_of(log)[0]
     flip(log, span[80])
     (source / "plain-0/pylog.state").unlink()
@@ -146,7 +147,7 @@ def test_a_lost_partition_goes_on_above_what_its_groups_have_passed(source, copy
 
 
 def test_intact_batches_past_a_hole_in_the_unsynced_tail_are_kept(source, copy):
-    with logs_of(source / "plain-0")[-1].open("ab") as log:
+    with logs_of(source, "plain-0")[-1].open("ab") as log:
         log.write(bytes(200) + batch(242, [b"late"]) + batch(243, [b"uncommitted"], producer=-2))
     report = pylog.salvage(source, copy)
     assert report.ok
@@ -159,7 +160,7 @@ def test_intact_batches_past_a_hole_in_the_unsynced_tail_are_kept(source, copy):
 
 
 def test_one_partition_or_segment_can_be_salvaged_alone(source, tmp_path):
-    everything, log = contents(source), logs_of(source / "plain-1")[1]
+    everything, log = contents(source), logs_of(source, "plain-1")[1]
     pylog.salvage(source / "plain-1", tmp_path / "partition")
     assert contents(tmp_path / "partition") == {
         key: record for key, record in everything.items() if key[:2] == ("plain", 1)
@@ -198,7 +199,7 @@ COMMITS = [b"before", *(b"commit %d" % number for number in range(4))]
 
 def lose_commits(root):
     """As a power cut may."""
-    (log,) = logs_of(root / "a-0")
+    (log,) = logs_of(root, "a-0")
     os.truncate(log, log.read_bytes().index(b"commit 1"))
 
 
@@ -223,7 +224,7 @@ def test_a_commit_that_the_journal_lacks_is_left_out_everywhere(crashed, copy):
 
 def test_the_journal_is_applied_beyond_damage_to_the_log(crashed, copy):
     lose_commits(crashed)
-    flip(logs_of(crashed / "a-0")[0], 65)
+    flip(logs_of(crashed, "a-0")[0], 65)
     assert not pylog.salvage(crashed, copy).ok
     assert values(copy, "a") == COMMITS[1:]
 
@@ -237,7 +238,7 @@ def test_the_records_before_damage_to_the_journal_still_count(crashed, copy):
 
 
 def test_a_plain_append_after_a_commit_that_the_journal_lacks_shows_the_damage(crashed, copy):
-    journal, (log,) = crashed / "pylog.journal", logs_of(crashed / "a-0")
+    journal, (log,) = crashed / "pylog.journal", logs_of(crashed, "a-0")
     os.truncate(journal, journal.read_bytes().index(b"commit 3"))
     with log.open("r+b") as file:
         file.seek(log.read_bytes().index(b"commit 3") + len(b"commit 3") + 1)

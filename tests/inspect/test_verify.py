@@ -8,7 +8,8 @@ import pytest
 import pylog
 from tests.support.batches import batch
 from tests.support.processes import die
-from tests.support.rescue import batches_of, contents, fingerprint, flip, logs_of
+from tests.support.rescue import contents
+from tests.support.stored import batches_of, fingerprint, flip, logs_of
 from tools.faults import file_calls
 
 
@@ -26,7 +27,7 @@ def test_a_sound_store_has_no_findings_and_is_not_touched(source):
 
 @pytest.mark.parametrize("segment", [1, -1])
 def test_a_flip_in_any_byte_of_a_header_names_the_batch(source, segment):
-    log = logs_of(source / "plain-0")[segment]
+    log = logs_of(source, "plain-0")[segment]
     span, offsets = batches_of(log)[1]
     for byte in span[:64]:
         flip(log, byte, byte % 8)
@@ -43,7 +44,7 @@ def test_a_flip_in_any_byte_of_a_header_names_the_batch(source, segment):
 
 
 def test_a_malformed_record_under_a_good_crc_is_damage(source):
-    log = logs_of(source / "plain-0")[0]
+    log = logs_of(source, "plain-0")[0]
     span, offsets = batches_of(log)[0]
     data = bytearray(log.read_bytes())
     data[61] ^= 2
@@ -55,7 +56,7 @@ def test_a_malformed_record_under_a_good_crc_is_damage(source):
 
 @pytest.mark.parametrize("number", [0, 1, -1])
 def test_a_missing_segment_is_named_with_its_offsets(source, number):
-    log = logs_of(source / "plain-0")[number]
+    log = logs_of(source, "plain-0")[number]
     lost = range(int(log.stem), batches_of(log)[-1][1].stop)
     log.unlink()
     (damage,) = pylog.verify(source).damage
@@ -65,7 +66,7 @@ def test_a_missing_segment_is_named_with_its_offsets(source, number):
 def test_a_missing_segment_that_was_still_empty_is_damage(path):
     with pylog.open(path) as store:
         store.create_topic("events")
-    logs_of(path / "events-0")[0].unlink()
+    logs_of(path)[0].unlink()
     assert "missing" in pylog.verify(path).damage[0].reason
 
 
@@ -97,7 +98,7 @@ def test_one_bad_copy_of_the_state_is_harmless_and_two_are_not(source):
 @pytest.mark.parametrize("suffix", [".index", ".timeindex", ".seal"])
 @pytest.mark.parametrize("spoil", [os.unlink, lambda file: flip(file, 5)])
 def test_what_pylog_can_rebuild_is_harmless(source, suffix, spoil):
-    file = logs_of(source / "plain-0")[0].with_suffix(suffix)
+    file = logs_of(source, "plain-0")[0].with_suffix(suffix)
     spoil(file)
     report = pylog.verify(source)
     assert (report.ok, paths_of(report.harmless)) == (True, [f"plain-0/{file.name}"])
@@ -121,7 +122,7 @@ def test_a_partition_of_another_topic_is_damage(source):
 
 
 def test_a_torn_tail_is_harmless_and_zeros_are_no_finding(source):
-    log = logs_of(source / "plain-0")[-1]
+    log = logs_of(source, "plain-0")[-1]
     whole = log.read_bytes()
     log.write_bytes(whole + bytes(5000))
     assert pylog.verify(source).harmless == []
@@ -136,7 +137,7 @@ def test_a_torn_tail_is_harmless_and_zeros_are_no_finding(source):
 def test_damage_among_trimmed_records_is_harmless(source):
     with pylog.open(source) as store:
         store.topic("plain").trim({0: 10})
-    flip(logs_of(source / "plain-0")[0], 100)
+    flip(logs_of(source, "plain-0")[0], 100)
     report = pylog.verify(source / "plain-0")
     assert (report.ok, len(report.harmless), report.records) == (True, 1, 230)
 
@@ -151,7 +152,7 @@ def test_a_compacted_topic_has_no_findings(store, path):
 
 
 def test_one_partition_or_segment_is_checked_alone(source, tmp_path):
-    first, second, *_ = logs_of(source / "plain-0")
+    first, second, *_ = logs_of(source, "plain-0")
     flip(second, 100)
     assert pylog.verify(source / "plain-1").ok
     assert pylog.verify(first).ok
@@ -162,7 +163,7 @@ def test_one_partition_or_segment_is_checked_alone(source, tmp_path):
 
 
 def test_a_page_that_the_disk_cannot_read_loses_only_its_batches(source, copy):
-    log = logs_of(source / "plain-0")[1]
+    log = logs_of(source, "plain-0")[1]
     lost = [offsets for span, offsets in batches_of(log) if span.start < 4096]
 
     def fail(call):

@@ -21,11 +21,11 @@ from tests.support.maintenance import (
     bytes_in_logs,
     offsets,
     run_round,
-    segment_logs,
     stray_files,
     write_updates,
 )
 from tests.support.processes import wait_until
+from tests.support.stored import logs_of
 from tools.faults import file_calls
 
 
@@ -184,7 +184,7 @@ def test_a_process_that_exits_without_closing_still_takes_its_turn(only_at_close
         "topic.append(b'x')\n"
     )
     subprocess.run([sys.executable, "-c", script, path], check=True)
-    assert [file.name for file in segment_logs(path / "t-0")] == [f"{1:020d}.log"]
+    assert [file.name for file in logs_of(path, "t-0")] == [f"{1:020d}.log"]
 
 
 def test_a_failure_is_confined_logged_once_shown_and_retried(hurried, store, path, caplog):
@@ -216,7 +216,7 @@ def test_damage_is_never_compacted_over_and_maintain_does_the_rest_first(quiet_s
     topic = quiet_store.create_topic("t", **COMPACTED, partitions=2)
     for partition in (0, 1):
         topic.append_many([b"x" * 900] * 4, keys=["a"] * 4, partition=partition)
-    victim = segment_logs(path / "t-0")[2]
+    victim = logs_of(path, "t-0")[2]
     victim.write_bytes(damaged := victim.read_bytes().replace(b"xx", b"xy", 1))
     with pytest.raises(pylog.CorruptLog, match="CRC mismatch"):
         topic.maintain()
@@ -291,7 +291,7 @@ def test_an_error_stays_until_compaction_has_really_succeeded(quiet_store, path,
     monkeypatch.setattr(keeper, "_RETRY_INTERVAL", 0)
     topic = quiet_store.create_topic("t", min_cleanable_dirty_ratio=1, **COMPACTED)
     write_updates(topic, 30, keys=1)
-    first = segment_logs(path / "t-0")[0]
+    first = logs_of(path, "t-0")[0]
     intact = first.read_bytes()
     first.write_bytes(intact[:100] + b"ZZ" + intact[102:])
     with pytest.raises(pylog.CorruptLog):

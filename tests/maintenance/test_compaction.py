@@ -19,10 +19,10 @@ from tests.support.maintenance import (
     offsets,
     rows,
     run_round,
-    segment_logs,
     stray_files,
     write_updates,
 )
+from tests.support.stored import logs_of
 from tools.faults import file_calls
 
 
@@ -188,7 +188,7 @@ def test_small_segments_merge_up_to_segment_bytes(table, clock, path):
     before = list(table.read())
     assert table.describe()[0].segments == 40
     table.maintain()
-    sizes = [file.stat().st_size for file in segment_logs(path / "t-0")]
+    sizes = [file.stat().st_size for file in logs_of(path, "t-0")]
     assert len(sizes) == table.describe()[0].segments == 5
     assert max(sizes) <= 2 * KIB
     assert list(table.read()) == before
@@ -197,9 +197,9 @@ def test_small_segments_merge_up_to_segment_bytes(table, clock, path):
 
 def test_a_segment_with_nothing_to_remove_is_not_replaced(table, path):
     write_updates(table, 3, keys=3, value_bytes=900)
-    inodes = [file.stat().st_ino for file in segment_logs(path / "t-0")]
+    inodes = [file.stat().st_ino for file in logs_of(path, "t-0")]
     table.maintain()
-    assert [file.stat().st_ino for file in segment_logs(path / "t-0")][:3] == inodes
+    assert [file.stat().st_ino for file in logs_of(path, "t-0")][:3] == inodes
 
 
 @pytest.mark.parametrize("key_bytes", [8, 70_000])

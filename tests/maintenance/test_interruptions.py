@@ -11,8 +11,9 @@ import pytest
 
 import pylog
 from pylog._maintenance import files
-from tests.support.maintenance import COMPACTED, as_table, rows, segment_logs, stray_files
+from tests.support.maintenance import COMPACTED, as_table, rows, stray_files
 from tests.support.processes import die
+from tests.support.stored import logs_of
 from tools.faults import file_calls
 
 # The size of a batch with a tombstone depends on the time, so the clock stands still.
@@ -90,7 +91,7 @@ class Trial:
         kept = rows(topic.read())
         assert len(kept) == (len(as_table(self.before)) if self.compacts else 0)
         assert stray_files(self.path / "t-0") == []
-        assert len(segment_logs(self.path / "t-0")) == topic.describe()[0].segments
+        assert len(logs_of(self.path, "t-0")) == topic.describe()[0].segments
         assert topic.append(b"more", key="z").offset == len(self.before)
         assert rows(topic.read()) == [*kept, (len(self.before), b"z", b"more")]
 

@@ -5,7 +5,8 @@ import random
 import pytest
 from kafka.record import MemoryRecords
 
-from tests.support.maintenance import COMPACTED, DAY_MS, KIB, segment_logs
+from tests.support.maintenance import COMPACTED, DAY_MS, KIB
+from tests.support.stored import logs_in
 
 CODECS = (None, "gzip", "snappy", "lz4", "zstd")
 
@@ -32,7 +33,7 @@ def compacted(quiet_store, clock):
 
 
 def batches_in(directory):
-    for file in segment_logs(directory):
+    for file in logs_in(directory):
         batches = MemoryRecords(file.read_bytes())
         assert batches.valid_bytes() == file.stat().st_size
         yield from iter(batches.next_batch, None)
@@ -55,7 +56,7 @@ def test_dump_log_segments_finds_the_same_records_and_no_fault(compacted, path, 
     dump = real_kafka.dump(*directories, data=True, allow_gaps=True)
     assert dump.complaints == []
     for topic, directory in zip(compacted, directories, strict=True):
-        batches = [each for file in segment_logs(directory) for each in dump.files[file].batches]
+        batches = [each for file in logs_in(directory) for each in dump.files[file].batches]
         records = [record for batch in batches for record in batch.records]
         assert [(r.offset, r.timestamp, r.key, r.value) for r in records] == [
             (r.offset, r.timestamp, r.key.decode(), r.value and r.value.decode())

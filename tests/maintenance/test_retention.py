@@ -14,9 +14,9 @@ from tests.support.maintenance import (
     offsets,
     rows,
     run_round,
-    segment_logs,
     stray_files,
 )
+from tests.support.stored import logs_of
 from tools.faults import file_calls
 
 SEGMENTFUL = b"x" * 900  # Two do not fit a segment of 1 KiB.
@@ -46,7 +46,7 @@ def test_segments_expire_oldest_first_and_are_reported(quiet_store, clock, path)
     removed = topic.maintain()
     assert removed == (2, before_bytes - bytes_in_logs(path / "t-0"))
     assert offsets(topic) == [2, 3, 4]
-    assert [int(file.stem) for file in segment_logs(path / "t-0")] == [2, 3, 4]
+    assert [int(file.stem) for file in logs_of(path, "t-0")] == [2, 3, 4]
     assert stray_files(path / "t-0") == []
     with pytest.raises(pylog.OffsetOutOfRange):
         topic.get(1)
@@ -175,7 +175,7 @@ def test_files_that_a_long_scan_pins_go_once_it_is_closed(quiet_store, clock, pa
         assert topic.trim(4).records == 4
         assert [record.offset for record in scan] == [0, 1, 2, 3, 4]
     run_round(quiet_store)
-    assert [int(file.stem) for file in segment_logs(path / "t-0")] == [4]
+    assert [int(file.stem) for file in logs_of(path, "t-0")] == [4]
 
 
 def test_closed_segments_go_even_if_no_new_one_can_be_made(quiet_store, clock, path):
@@ -188,6 +188,6 @@ def test_closed_segments_go_even_if_no_new_one_can_be_made(quiet_store, clock, p
 
     with file_calls.intercepted(no_inodes, ("open",)), pytest.raises(pylog.StorageError):
         topic.maintain()
-    assert [int(file.stem) for file in segment_logs(path / "t-0")] == [4]
+    assert [int(file.stem) for file in logs_of(path, "t-0")] == [4]
     topic.maintain()
-    assert [int(file.stem) for file in segment_logs(path / "t-0")] == [5]
+    assert [int(file.stem) for file in logs_of(path, "t-0")] == [5]

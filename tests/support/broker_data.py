@@ -5,7 +5,6 @@ Import the fixture `broker_data`. The directories are shared: copy one before ch
 
 import functools
 import subprocess
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, To
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from pylog import Record
+from tests.support.processes import wait_until
 
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 FIRST_TIME = 1_700_000_000_000
@@ -52,13 +52,6 @@ class BrokerCopy(NamedTuple):
 class BrokerData(NamedTuple):
     killed: BrokerCopy
     stopped: BrokerCopy
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + _WAIT
-    while not condition():
-        assert time.monotonic() < deadline, "the broker did not get there in time"
-        time.sleep(0.1)
 
 
 def client_settings(cluster, **more):
@@ -204,9 +197,9 @@ def _write(cluster):
 
     root = cluster.nodes[0].log_dir
     active = max(root.glob("compacted-0/*.log"))
-    wait_until(lambda: f"compacted 0 {int(active.stem)}\n" in _checkpoint(root, "cleaner"))
-    wait_until(lambda: f"trimmed 0 {TRIMMED_START}\n" in _checkpoint(root, "log-start"))
-    wait_until(lambda: any(root.glob("doomed-0.*-delete")))
+    wait_until(lambda: f"compacted 0 {int(active.stem)}\n" in _checkpoint(root, "cleaner"), _WAIT)
+    wait_until(lambda: f"trimmed 0 {TRIMMED_START}\n" in _checkpoint(root, "log-start"), _WAIT)
+    wait_until(lambda: any(root.glob("doomed-0.*-delete")), _WAIT)
     return still_open
 
 

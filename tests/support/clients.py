@@ -1,7 +1,7 @@
 """What the tests of producers, consumers and groups share."""
 
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -52,7 +52,7 @@ def settle(members, partitions):
 
 
 def at(milliseconds):
-    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=milliseconds)
 
 
 def by_polling(consumer):

@@ -12,7 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import click
+
 import pylog
+from pylog._cli import cli
 
 _ENVIRONMENT = {
     **{k: v for k, v in os.environ.items() if k not in ("COLUMNS", "PYTHONUNBUFFERED")},
@@ -67,3 +70,11 @@ def on_terminal(*arguments, status=0):
     os.close(ours)
     assert process.returncode == status, shown
     return shown.decode().replace("\r\n", "\n")
+
+
+def commands(command=cli, name="pylog"):
+    yield name, command
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for child in command.list_commands(context):
+            yield from commands(command.get_command(context, child), f"{name} {child}")

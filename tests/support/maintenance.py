@@ -2,6 +2,8 @@
 
 import os
 
+from tests.support.stored import logs_in
+
 KIB, MIB = 1 << 10, 1 << 20
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
@@ -38,13 +40,9 @@ def run_round(store):
     store._keeper._round()
 
 
-def segment_logs(directory):
-    return sorted(directory.glob("*.log"))
-
-
 def bytes_in_logs(directory):
     """Safe while segments come and go."""
-    return sum(size_or_zero(file) for file in segment_logs(directory))
+    return sum(size_or_zero(file) for file in logs_in(directory))
 
 
 def size_or_zero(file):
@@ -56,7 +54,7 @@ def size_or_zero(file):
 
 def stray_files(directory):
     """Segment files that belong to no log, and what a swap left unfinished."""
-    stems = {file.stem for file in segment_logs(directory)}
+    stems = {file.stem for file in logs_in(directory)}
     return [file.name for file in directory.glob("0*") if file.stem not in stems]
 
 

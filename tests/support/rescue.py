@@ -1,38 +1,9 @@
 """Stores to damage, and what a salvage or a backup of them must look like."""
 
-import hashlib
 import struct
-from pathlib import Path
 
 import pylog
-
-
-def fingerprint(root):
-    """Every name, time and byte under `root`."""
-    return {
-        path: (path.stat().st_mtime_ns, path.is_file() and hashlib.sha1(path.read_bytes()).digest())
-        for path in [Path(root), *Path(root).rglob("*")]
-    }
-
-
-def flip(file, byte, bit=0):
-    data = bytearray(file.read_bytes())
-    data[byte] ^= 1 << bit
-    file.write_bytes(data)
-
-
-def batches_of(file):
-    """The bytes and the offsets of each batch in an undamaged segment."""
-    data, position, found = file.read_bytes(), 0, []
-    while position < len(data):
-        base, length, delta = struct.unpack_from(">qi11xi", data, position)
-        found.append((range(position, position + 12 + length), range(base, base + delta + 1)))
-        position += 12 + length
-    return found
-
-
-def logs_of(directory):
-    return sorted(directory.glob("*.log"))
+from tests.support.stored import batch_positions, batches_of
 
 
 def contents(root, **options):
@@ -45,7 +16,7 @@ def contents(root, **options):
         }
 
 
-def fill(root):
+def make_source(root):
     """Two topics of several segments, one of them compressed, and a group's offsets."""
     with pylog.open(root) as store:
         store.set_defaults(max_message_bytes=1 << 20)
@@ -65,6 +36,7 @@ def assert_sound(root):
     assert (report.damage, report.harmless) == ([], [])
     for log in root.glob("*/*.log"):
         data, offset = log.read_bytes(), int(log.stem)
+        assert batch_positions(log)[-1] == len(data)
         for span, offsets in batches_of(log):
             epoch, attributes, producer = struct.unpack_from(">12xi5xh20xq", data, span.start)
             assert (offsets.start, epoch, attributes & 0x30, producer) == (offset, 0, 0, -1)

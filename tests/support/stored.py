@@ -1,7 +1,10 @@
 """Look at what a store holds: its values, its files, and what this process has open of them."""
 
+import hashlib
 import os
+import struct
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import pylog
@@ -29,8 +32,12 @@ def fill(path, values, **config):
             topic.append(value, timestamp=offset)
 
 
+def logs_in(directory):
+    return sorted(directory.glob("*.log"))
+
+
 def logs_of(path, partition="events-0"):
-    return sorted((path / partition).glob("*.log"))
+    return logs_in(path / partition)
 
 
 def batch_positions(log):
@@ -41,18 +48,35 @@ def batch_positions(log):
     return positions
 
 
+def batches_of(log):
+    """The bytes and the offsets of each batch in an undamaged segment."""
+    content, found = log.read_bytes(), []
+    for start, end in pairwise(batch_positions(log)):
+        base, last_delta = struct.unpack_from(">q15xi", content, start)
+        found.append((range(start, end), range(base, base + last_delta + 1)))
+    return found
+
+
 def overwrite(file, position, content):
     with file.open("r+b") as opened:
         opened.seek(position)
         opened.write(content)
 
 
-def flip(file, position):
-    overwrite(file, position, bytes([file.read_bytes()[position] ^ 0x10]))
+def flip(file, position, bit=4):
+    overwrite(file, position, bytes([file.read_bytes()[position] ^ 1 << bit]))
 
 
 def files_under(path):
     return {file: file.is_file() and file.read_bytes() for file in path.rglob("*")}
+
+
+def fingerprint(root):
+    """Every name, time and byte under `root`."""
+    return {
+        path: (path.stat().st_mtime_ns, path.is_file() and hashlib.sha1(path.read_bytes()).digest())
+        for path in [Path(root), *Path(root).rglob("*")]
+    }
 
 
 def mappings_under(path):

@@ -6,8 +6,8 @@ from collections import defaultdict
 
 import click
 
-from pylog._cli import cli
 from tests.support import command_line
+from tests.support.command_line import commands
 
 _PROTOCOLS = {
     f"__{name}__"
@@ -64,14 +64,6 @@ def module_facts(module):
             yield from _class(name, found)
         else:
             yield f"{name} is {found}"
-
-
-def commands(command=cli, name="pylog"):
-    yield name, command
-    if isinstance(command, click.Group):
-        context = click.Context(command)
-        for child in command.list_commands(context):
-            yield from commands(command.get_command(context, child), f"{name} {child}")
 
 
 def _option(option):

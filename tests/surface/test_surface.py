@@ -14,6 +14,7 @@ import pylog.aio
 from pylog._native.segments import crc32c
 from tests.support import broker_files, rescue
 from tests.support.batches import batch
+from tests.support.stored import flip, logs_of
 from tests.surface import listing
 
 
@@ -84,7 +85,7 @@ def lay_out_a_broker(root):
 
 def test_json_keys(tmp_path, path, cluster_url, unique):
     keys = listing.JsonKeys()
-    rescue.fill(path)
+    rescue.make_source(path)
     with pylog.open(path) as store, store.consumer("plain", group="readers") as consumer:
         consumer.poll()
         with store.transaction() as transaction:
@@ -106,8 +107,8 @@ def test_json_keys(tmp_path, path, cluster_url, unique):
     keys.run("bench", tmp_path, "--seconds", "0.05")
 
     damaged = shutil.copytree(path, tmp_path / "damaged")
-    first, second, *_ = rescue.logs_of(damaged / "plain-0")
-    rescue.flip(first, 100)
+    first, second, *_ = logs_of(damaged, "plain-0")
+    flip(first, 100)
     second.with_suffix(".index").unlink()
     keys.run("verify", damaged, status=1)
     keys.run("dump", first, status=1)

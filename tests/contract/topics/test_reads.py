@@ -1,17 +1,14 @@
 """Scans, places, point reads and trimming."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow
 import pytest
 
 import pylog
+from tests.support.clients import at
 from tests.support.stored import numbered, values_of
-
-
-def at(milliseconds):
-    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=milliseconds)
 
 
 @pytest.fixture
