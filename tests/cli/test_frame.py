@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 
 import click
@@ -45,3 +46,7 @@ def test_work_is_finished_though_nobody_reads_the_messages(path, store):
 def test_a_closed_standard_output_is_no_failure(path, store):
     run("write", path, "events", stdin=b"a\n", preexec_fn=lambda: os.close(1))
     assert store.topic("events").get(0).value == b"a"
+
+
+def test_the_version_is_the_distributions():
+    assert run("--version").out.split()[-1] == importlib.metadata.version("pylog-store")

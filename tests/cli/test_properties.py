@@ -1,10 +1,20 @@
 """The file that --kafka-config names."""
 
+import socket
+
 import pytest
 
 from pylog._cli import properties
+from tests.support.command_line import run
 
 SECRET = "hunter2"
+
+
+@pytest.fixture
+def unserved_url():
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        yield f"kafka://127.0.0.1:{port.getsockname()[1]}"
 
 
 @pytest.fixture
@@ -57,3 +67,17 @@ def test_what_is_no_text_of_settings_is_refused(read):
         read(b"sasl.password=\xe9")
     with pytest.raises(ValueError, match="larger than 1 MiB"):
         properties.read("/dev/zero")
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["write URL t", "read URL t", "info URL", "bench URL", "mirror URL copy"]
+    + ["topic list URL", "topic alter URL t fsync=true", "topic trim URL t --before latest"]
+    + [f"topic {verb} URL t" for verb in ("create", "show", "maintain", "delete")]
+    + ["group list URL", "group show URL g", "group seek URL g --to latest", "group delete URL g"],
+)
+def test_each_command_hands_the_file_to_its_client(words, unserved_url, tmp_path):
+    (config := tmp_path / "client.properties").write_text("acks=1\n")
+    arguments = words.replace("URL", unserved_url).split()
+    failed = run(*arguments, "--kafka-config", config, cwd=tmp_path, status=2)
+    assert "cannot change 'acks'" in failed.err

@@ -28,6 +28,7 @@ def orders(store):
         ("-n 4", "0241"),
         ("-n 0", ""),
         ("-p 1 --from 1 --to 2", "3"),
+        ("--partition 1 --limit 2 --follow", "13"),
         ("--from 0:2,1:1", "435"),
         ("--from 150m --to 30m", "43"),
         ("--key k1", "41"),

@@ -196,3 +196,18 @@ def test_damage_neither_stops_an_alteration_nor_hides_what_it_removes(path, stor
     run("topic", "alter", path, "t", "retention_ms=30d")
     result = run("topic", "alter", path, "t", "cleanup_policy=delete", "retention_ms=0", status=2)
     assert "would remove" in result.err
+
+
+def test_exist_ok_accepts_only_a_topic_that_matches(path, store):
+    made = store.create_topic("logs", compression="lz4")
+    run("topic", "create", path, "logs", "compression=lz4", "--exist-ok")
+    refused = run("topic", "create", path, "logs", "compression=zstd", "--exist-ok", status=3)
+    assert "compression" in refused.err
+    assert (store.topic("logs").id, made.config["compression"]) == (made.id, "lz4")
+
+
+def test_json_says_whether_it_was_a_preview(path, topic):
+    topic.append_many(["a", "b"])
+    trim = "topic", "trim", path, "events", "--before", 1, "--json"
+    assert (run(*trim).json()["executed"], count(topic)) == (False, 2)
+    assert (run(*trim, "--execute").json()["executed"], count(topic)) == (True, 1)

@@ -156,3 +156,11 @@ def test_another_partition_count_than_the_topic_has_is_refused(path, store, topi
     result = run("write", path, "events", "--partitions", 2, stdin=b"a\n", status=3)
     assert "partitions=1, not 2" in result.err
     assert values(store) == []
+
+
+def test_an_encoding_and_a_time_unit_settle_what_a_line_leaves_open(path, store):
+    line = '{"price": "5 €", "at": 7}'
+    options = "--encoding", "cp1252", "--time-field", "at", "--time-unit", "s"
+    run("write", path, "events", *options, stdin=line.encode("cp1252"))
+    record = store.topic("events").get(0)
+    assert (record.value, record.timestamp) == (line.encode(), 7000)

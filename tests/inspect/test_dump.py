@@ -1,11 +1,14 @@
 """`pylog dump` shows a file as it is, with whatever encodings in it decoded."""
 
 import shutil
+import struct
 
 import pytest
 
 import pylog
 from pylog._inspect.dump import dump
+from pylog._native.segments import crc32c
+from tests.support.batches import batch
 from tests.support.broker_files import in_transaction, marker, numbered, write_segment
 from tests.support.command_line import on_terminal, run
 from tests.support.stored import batch_positions, fill, flip, logs_of
@@ -105,3 +108,41 @@ def test_what_is_no_known_file_is_refused(tmp_path):
     for path in (tmp_path, tmp_path / "notes.txt"):
         with pytest.raises(ValueError, match="none of the files"):
             entries(path)
+
+
+def test_a_brokers_header_fields_and_producer_snapshot_are_decoded(path):
+    appended = numbered(0, epoch=4, attributes=0x08)
+    log = write_segment(path, 0, appended, numbered(1, attributes=0x40, time=77))
+    fields = "leader_epoch", "log_append_time", "delete_horizon", "base_sequence"
+    found = [tuple(map(entry.get, fields)) for entry in entries(log, "batch")]
+    assert found == [(4, True, None, -1), (0, False, 77, -1)]
+
+    state = {"producer_id": 7, "producer_epoch": 1, "last_sequence": 2, "last_offset": 3}
+    state |= {"offset_delta": 4, "timestamp": 5, "coordinator_epoch": 6, "transaction_offset": 8}
+    states = struct.pack(">iqhiqiqiq", 1, *state.values())
+    snapshot = write_segment(
+        path, 2, struct.pack(">hI", 1, crc32c(states)), states, suffix=".snapshot"
+    )
+    assert entries(snapshot, "producer") == [{"type": "producer", **state}]
+
+
+def test_a_brokers_group_record_is_decoded(path):
+    group = struct.pack(">hh8sih5sh2sqi", 3, 8, b"consumer", 9, 5, b"range", 2, b"m1", 1000, 0)
+    stored = batch(0, [group], key=b"\0\2\0\1g")
+    log = write_segment(path, 0, stored, partition="__consumer_offsets-0")
+    (record,) = entries(log, "record", records=True)
+    expected = {"group": "g", "protocol_type": "consumer", "generation": 9, "protocol": "range"}
+    assert record["decoded"].items() >= {**expected, "leader": "m1", "timestamp": 1000}.items()
+
+
+def test_a_seal_vouches_for_the_indexes_beside_it(path):
+    fill(path, [b"x" * 100] * 9, segment_bytes=1024, index_interval_bytes=300)
+    log = logs_of(path)[0]
+    (seal,) = entries(log.with_suffix(".seal"), "seal")
+    offsets, times = log.with_suffix(".index"), log.with_suffix(".timeindex")
+    for kind, file, entry_bytes in ("offset", offsets, 8), ("time", times, 12):
+        assert seal[f"{kind}_entries"] * entry_bytes == file.stat().st_size > 0
+        assert seal[f"{kind}_crc"] == crc32c(file.read_bytes())
+    assert seal["indexed_position"] == entries(offsets, "index")[-1]["position"]
+    assert seal["indexed_timestamp"] == entries(times, "time_index")[-1]["timestamp"]
+    assert seal["horizon_ms"] == 0

@@ -9,6 +9,7 @@ import pytest
 import pylog
 from pylog._inspect.info import describe
 from pylog._inspect.paths import open_path
+from tests.support import broker_files
 from tests.support.broker_files import in_transaction, numbered, write_segment
 from tests.support.command_line import on_terminal, run
 from tests.support.stored import fill, flip, logs_of
@@ -108,3 +109,12 @@ def test_damage_that_it_meets_is_reported_after_all_the_rest(orders):
     assert damaged == {"orders-0", "__consumer_offsets-0", "unused-0"}
     assert [p["end"] for p in result.json()["topics"][1]["partitions"]] == [9, 1]
     assert "pylog verify" in result.err
+
+
+def test_a_brokers_open_transaction_and_unserved_directories_are_told(path):
+    broker_files.write_segment(path, 0, broker_files.numbered(0), broker_files.in_transaction(1, 7))
+    broker_files.write_segment(path, 0, broker_files.numbered(0), partition="old-0.1234-delete")
+    shown = run("info", path, "--json").json()
+    (partition,) = shown["topics"][0]["partitions"]
+    assert (partition["stable_end"], partition["end"]) == (1, 2)
+    assert shown["left_out"] == ["old-0.1234-delete"]

@@ -10,6 +10,7 @@ import pytest
 import pylog
 from tests.support.command_line import run
 from tests.support.mirrors import contents, fill, values
+from tests.support.processes import wait_until
 
 MIB = 1 << 20
 
@@ -147,3 +148,21 @@ def test_a_read_only_source_is_copied_without_a_commit(store, topic, path, copy,
         assert pylog.mirror(readonly, copy) == 1
     assert "not committing" in caplog.text
     assert store.groups() == []
+
+
+def test_the_command_passes_lost_records_only_when_told(topic, path, copy, tmp_path):
+    mirror = "mirror", path, tmp_path / "copy"
+    topic.append("a")
+    run(*mirror)
+    topic.append_many(["lost", "lost", "b"])
+    topic.trim(3)
+    assert "offsets 1-2" in run(*mirror, status=3).err
+    assert "offsets 1-2" in run(*mirror, "--on-data-loss", "skip").err.lower()
+    assert values(copy, "events") == [b"a", b"b"]
+
+
+def test_the_command_follows_when_told(topic, path, copy, tmp_path, start_mirror):
+    start_mirror(path, tmp_path / "copy", "--follow")
+    for count in (1, 2):
+        topic.append("v")
+        wait_until(lambda n=count: copy.topics() and len(values(copy, "events")) == n)

@@ -88,6 +88,9 @@ def test_a_read_only_store_reads_and_changes_nothing(topic, location):
 def test_the_public_classes_hold_for_either_back_end(store, topic):
     made = store, topic, topic.read(), store.producer()
     assert all(map(isinstance, made, (pylog.Store, pylog.Topic, pylog.Scan, pylog.Producer)))
+    assert isinstance(store.transaction(), pylog.Transaction)
+    assert isinstance(topic.append(b"v"), pylog.Position)
+    assert isinstance(next(topic.read().batches()), pylog.Batch)
 
 
 def test_each_change_shows_as_soon_as_its_call_returns(store, unique):
