@@ -136,11 +136,14 @@ class Copier:
     def _commit_at_source(self) -> None:
         if not (self._uncommitted and self._can_commit):
             return
+        links = [self._links[name] for name in {name for name, _ in self._uncommitted}]
         try:
             # Records that expire meanwhile are for the next read to report.
             with suppress(OffsetOutOfRange, TopicNotFound):
-                self._src.group(self._group).seek(self._uncommitted)
-                self._uncommitted = {}
+                # In a topic made again, these offsets would free records that were never copied.
+                if all(link.has_source(self._src) for link in links):
+                    self._src.group(self._group).seek(self._uncommitted)
+                    self._uncommitted = {}
         except Unsupported as error:
             self._can_commit = False
             _log.warning("not committing to group %r at the source: %s", self._group, error)

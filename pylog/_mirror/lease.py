@@ -43,8 +43,12 @@ class Lease:
             self.check()
 
     def check(self) -> None:
+        """It never waits, so on a cluster it may notice a newer copy late."""
+        self._check_against(self._last())
+
+    def _check_against(self, last: int) -> None:
         assert self._sequence is not None
-        if self._last() > self._sequence + 1:
+        if last > self._sequence + 1:
             raise Superseded(f"another copy of this mirror has taken over topic {self._topic!r}")
 
     @contextmanager
@@ -54,8 +58,10 @@ class Lease:
         self._is_in_doubt = True
         with self._dst.transaction(id=self._id, sequence=self._sequence + 1) as transaction:
             yield transaction
-        if transaction.duplicate:  # Of its own first attempt, if a broker's answer was lost.
-            self.check()
+        if transaction.duplicate:
+            # Of its own first attempt, if a broker's answer was lost. Only a settled sequence can
+            # tell, and a mistake would report records as copied that are not.
+            self._check_against(self._dst.last_sequence(self._id) or 0)
         self._sequence, self._is_in_doubt = self._sequence + 1, False
 
     def _last(self) -> int:

@@ -31,6 +31,9 @@ _COPIED_SETTINGS = (
 class Link:
     """Making one changes nothing, and raises if the two topics cannot be joined."""
 
+    _target: Topic
+    """Set by prepare()."""
+
     def __init__(self, source: Topic, dst: Store, group: str) -> None:
         self.source, self._dst, self._group = source, dst, group
         self.name, self.source_id, self.partitions = source.name, source.id, source.partitions
@@ -68,7 +71,8 @@ class Link:
         """Create or grow the destination's topic, and find where each partition goes on."""
         if not self._target_id:
             self._create()
-        self._check(target := self._dst.topic(self.name))
+        self._target = target = self._dst.topic(self.name)
+        self._check(target)
         if target.partitions < self.partitions:
             target.grow(self.partitions)
             _log.info("topic %r now has %d partitions at both ends", self.name, self.partitions)
@@ -129,9 +133,11 @@ class Link:
 
     def is_current(self, src: Store) -> bool:
         """Whether both topics are still those that were joined. Raises if either is gone."""
-        source, target = src.topic(self.name), self._dst.topic(self.name)
-        now = source.id, source.partitions, target.id
-        return now == (self.source_id, self.partitions, self._target_id)
+        return self.has_source(src) and self._dst.topic(self.name).id == self._target_id
+
+    def has_source(self, src: Store) -> bool:
+        source = src.topic(self.name)
+        return (source.id, source.partitions) == (self.source_id, self.partitions)
 
     def store(
         self, lease: Lease, runs: Mapping[int, list[Record]], moves: Mapping[int, Progress]
@@ -146,7 +152,7 @@ class Link:
                 timestamps = [record.timestamp for record in records]
                 self._warn_if_expired(min(timestamps))
                 transaction.append_many(
-                    self.name,
+                    self._target,  # Its name may by now be another topic's.
                     [record.value for record in records],
                     keys=[record.key for record in records],
                     headers=[record.headers for record in records],

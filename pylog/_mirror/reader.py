@@ -92,8 +92,8 @@ class Reader(Closing):
             return self._consumer.poll(max_records=max_records, timeout=timeout)
         except OffsetOutOfRange as error:
             error.add_note(
-                "To go on without records that are gone, mirror with --on-data-loss skip "
-                "(on_data_loss='skip'). To start afresh, mirror with another group."
+                "If records expired uncopied, --on-data-loss skip (on_data_loss='skip') goes on "
+                "without them. If the source was set back, mirror it with another group."
             )
             raise
 
