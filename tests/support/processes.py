@@ -1,5 +1,6 @@
 """Run a test's function in a real child process."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -16,7 +17,12 @@ class Children:
 
     def start(self, function, *arguments):
         child = _FORK.Process(target=function, args=arguments)
-        child.start()
+        # Were it to collect an earlier test's Kafka client, whose threads it lacks, it would hang.
+        gc.freeze()
+        try:
+            child.start()
+        finally:
+            gc.unfreeze()
         self._started.append(child)
         return child
 
