@@ -46,6 +46,26 @@ static int belongs(const conversion *how, PyObject *message) {
     return is_same;
 }
 
+/* A name that is not UTF-8 makes confluent-kafka fail once, and keep the list with a hole for that
+ * name. It becomes U+FFFD, or nobody could read past the record. */
+static PyObject *headers_of(const conversion *how, PyObject *message) {
+    PyObject *headers = ask(how, HEADERS, message);
+    if (headers || !PyErr_ExceptionMatches(PyExc_SystemError))
+        return headers;
+    PyErr_Clear();
+    headers = ask(how, HEADERS, message);
+    for (Py_ssize_t i = 0; headers && PyList_Check(headers) && i < PyList_GET_SIZE(headers); i++) {
+        PyObject *pair = PyList_GET_ITEM(headers, i);
+        if (PyTuple_Check(pair) && PyTuple_GET_SIZE(pair) == 2 && !PyTuple_GET_ITEM(pair, 0)) {
+            PyObject *name = PyUnicode_FromOrdinal(Py_UNICODE_REPLACEMENT_CHARACTER);
+            PyTuple_SET_ITEM(pair, 0, name);
+            if (!name)
+                Py_CLEAR(headers);
+        }
+    }
+    return headers;
+}
+
 static PyObject *convert(const conversion *how, PyObject *message) {
     long long offset, timestamp;
     if (!take_integer(ask(how, OFFSET, message), &offset) ||
@@ -53,7 +73,7 @@ static PyObject *convert(const conversion *how, PyObject *message) {
         return NULL;
     PyObject *key = ask(how, KEY, message);
     PyObject *value = key ? ask(how, VALUE, message) : NULL;
-    PyObject *headers = value ? ask(how, HEADERS, message) : NULL;
+    PyObject *headers = value ? headers_of(how, message) : NULL;
     PyObject *record =
         headers ? py_record_of(how->topic, how->partition, offset, timestamp, key, value, headers)
                 : NULL;

@@ -87,7 +87,8 @@ class ClusterFollower(Follower):
 
     def read(self, limit: int) -> list[Record]:
         if not self.has_ready:
-            self._face_trouble()
+            if self.reached != self.stop:  # The client fetches past it.
+                self._face_trouble()
             return []
         records, stop = self._records, self.stop
         first = bisect_left(records, self.reached, key=_OFFSET)
