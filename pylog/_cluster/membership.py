@@ -25,8 +25,9 @@ import confluent_kafka as kafka
 from confluent_kafka import KafkaError, KafkaException
 
 from pylog._api.subscription import Options
+from pylog._cluster import offsets
 from pylog._cluster.connection import Connection
-from pylog._cluster.waiting import Deadline
+from pylog._cluster.waiting import Deadline, in_thread
 from pylog._errors import Fenced, Unavailable, Unsupported
 from pylog._native import guards_hold
 from pylog._native.directory import Guard, Words
@@ -36,6 +37,7 @@ from pylog._values import TopicPartition
 T = TypeVar("T")
 
 _TICK = 0.02
+_QUIET_BEFORE_CHECK = 1.0
 _LONGEST_FAREWELL = 5.0
 _SESSION_MS = 10_000
 _LONGEST_POLL_INTERVAL_MS = 86_400_000
@@ -81,6 +83,8 @@ class ClusterMembership:
         """Whether `owns` is the group's last word, even if it is empty."""
         self._member_id: str | None = None
         self._failure: Exception | None = None
+        self._check: Future[object] | None = None
+        self._quiet = Deadline(_QUIET_BEFORE_CHECK)
         self._subscribed = self.is_leaving = self._stuck = False
         self._accepted = -1
         self._last_beat = -1, 0.0
@@ -146,6 +150,20 @@ class ClusterMembership:
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
+        if self.has_share or self.surplus:
+            self._check = None
+            self._quiet.renew()
+        else:
+            self._check_coordinator()
+
+    def _check_coordinator(self) -> None:
+        """The client tells of a refusal only once, and never that there is no coordinator."""
+        if (check := self._check) is not None and check.done():
+            self._check = None
+            self._quiet.renew()
+            check.result()
+        elif check is None and self._quiet.has_passed:
+            self._check = in_thread(lambda: offsets.describe(self._connection, self.group))
 
     def resign(self) -> None:
         """Leave without waiting."""
@@ -159,11 +177,11 @@ class ClusterMembership:
             self._thread.join(min(self._connection.timeout, _LONGEST_FAREWELL))
 
     def commit(
-        self, offsets: list[kafka.TopicPartition], guards: bytes, deadline: Deadline
+        self, claimed: list[kafka.TopicPartition], guards: bytes, deadline: Deadline
     ) -> None:
         def send() -> None:
             self._check_owner(guards)
-            for answer in self._client.commit(offsets=offsets, asynchronous=False):
+            for answer in self._client.commit(offsets=claimed, asynchronous=False):
                 if answer.error is not None:
                     raise KafkaException(answer.error)
 

@@ -19,10 +19,10 @@ import confluent_kafka as kafka
 from confluent_kafka import KafkaException
 
 from pylog import _forks
-from pylog._cluster import sending
+from pylog._cluster import errors, sending
 from pylog._cluster.connection import Connection
 from pylog._cluster.waiting import SLICE, Deadline
-from pylog._errors import Error
+from pylog._errors import Error, Unavailable
 from pylog._native import Staging
 
 _MOST_IDLE = 32
@@ -96,9 +96,22 @@ class Writer:
         )
 
     def send(self, staging: Staging, deadline: Deadline) -> dict[int, range]:
-        """Raises pylog's errors."""
+        """Also raises pylog's errors."""
         shipment = sending.Shipment(self._connection, self._client, staging, deadline)
-        return sending.spans(shipment.send_for_offsets())
+        try:
+            return sending.spans(shipment.send_for_offsets())
+        except Unavailable:
+            self._raise_cause()
+            raise
+
+    def _raise_cause(self) -> None:
+        """A failed transaction's records say only that they were purged. Its next step says why."""
+        try:
+            with self._connection.in_use():
+                self._client.begin_transaction()  # It has begun, so this can only fail.
+        except KafkaException as failure:
+            if errors.kind_of(failure.args[0]) not in (Error, Unavailable):
+                raise failure from None
 
     def commit(self, deadline: Deadline) -> None:
         self._resume(self._client.commit_transaction, "commit a transaction", deadline)
@@ -116,7 +129,8 @@ class Writer:
         return not self._is_open
 
     def close(self) -> None:
-        if self._is_open:  # It has been fenced or cut off, of which the caller has heard.
+        # It has been fenced or cut off, of which the caller has heard.
+        if self._is_open or not self.is_started:
             warnings.filterwarnings("ignore", "Producer abort_transaction failed during close")
         self._connection.clients.discard(self._client)
 

@@ -3,26 +3,36 @@
 import errno
 import logging
 import traceback
+from contextlib import suppress
 
 import pytest
 from confluent_kafka import admin as kafka
 
 import pylog
+from tests.support.clients import take, values
 from tests.support.clusters import admin_client
 from tests.support.processes import wait_until
 from tests.support.stored import values_of
 
 
-def allow(broker, topic, *operations):
+def allow(broker, name, *operations, kind="topic"):
     rules = [
-        kafka.AclBinding("topic", topic, "literal", "User:ada", "*", operation, "allow")
-        for operation in (*operations, "describe_configs")
+        kafka.AclBinding(kind, name, "literal", "User:ada", "*", operation, "allow")
+        for operation in (*operations, *["describe_configs"] * (kind == "topic"))
     ]
     admin = admin_client(broker.url)
     for made in admin.create_acls(rules).values():
         made.result()
-    wanted = kafka.AclBindingFilter("topic", topic, "literal", None, None, "any", "any")
+    wanted = kafka.AclBindingFilter(kind, name, "literal", None, None, "any", "any")
     wait_until(lambda: len(admin.describe_acls(wanted).result()) == len(rules))
+
+
+def assert_refused(*calls):
+    for call in calls:
+        with pytest.raises(pylog.StorageError, match=r"(?i)authoriz") as caught:
+            call()
+        assert caught.value.errno == errno.EACCES
+    return caught.value
 
 
 @pytest.fixture
@@ -55,16 +65,55 @@ def test_a_missing_right_is_a_permission_error(broker, topic, credentials):
     with pylog.open(broker.url_for("SASL_SSL"), kafka_config=credentials) as store:
         secured, producer = store.topic(topic.name), store.producer(linger_ms=60_000)
         producer.send(secured, b"sent")
-        for call in (
+        error = assert_refused(
             lambda: secured.append(b"x"),
             lambda: values_of(secured),
             lambda: store.create_topic("other"),
             producer.flush,
-        ):
-            with pytest.raises(pylog.StorageError, match=r"(?i)authoriz") as caught:
-                call()
-            assert caught.value.errno == errno.EACCES
-    assert [record.value for record in caught.value.unsent] == [b"sent"]
+        )
+        consumer = store.consumer(secured)
+        assert_refused(*[lambda: consumer.poll(timeout=60)] * 2)
+    assert [record.value for record in error.unsent] == [b"sent"]
+
+
+def test_a_group_refuses_every_poll_until_the_right_is_given(broker, topic, credentials, unique):
+    def polled():
+        with suppress(pylog.StorageError):
+            return consumer.poll(timeout=1)
+
+    allow(broker, topic.name, "read")
+    with pylog.open(broker.url_for("SASL_SSL"), kafka_config=credentials) as store:
+        group = store.group(unique("g"))
+        consumer = store.consumer(topic.name, group=group.name)
+        assert_refused(*[lambda: consumer.poll(timeout=60)] * 3)
+        assert_refused(group.offsets, group.members, group.lag, group.delete)
+        allow(broker, group.name, "read", kind="group")
+        assert values(wait_until(polled)) == [b"plain"]
+        consumer.commit()
+        assert group.offsets() == {(topic.name, 0): 1}
+
+
+def test_a_transaction_needs_the_rights_that_the_manual_names(broker, topic, credentials, unique):
+    def transact(store, target=topic.name, **options):
+        with store.transaction(**options) as transaction:
+            transaction.append(topic.name, b"once")
+            transaction.append(target, b"twice")
+
+    job = {"id": unique("job"), "sequence": 1}
+    with pylog.open(broker.url) as owner:
+        transact(owner, closed := owner.create_topic(unique("closed")).name, id="own", sequence=1)
+    allow(broker, topic.name, "read", "write")
+    allow(broker, closed, "read")
+    with pylog.open(broker.url_for("SASL_SSL"), kafka_config=credentials) as store:
+        assert_refused(lambda: transact(store), lambda: transact(store, **job))
+        allow(broker, "__pylog_sequences", "read", "write")
+        assert_refused(lambda: transact(store, **job))
+        allow(broker, f"pylog-id-{job['id']}", "write", kind="transactional_id")
+        assert_refused(lambda: transact(store, closed, **job))
+        assert store.last_sequence(job["id"]) is None
+        transact(store, **job)
+        stored = take(store.consumer(topic.name), 4)
+    assert values(stored) == [b"plain", b"once", b"once", b"twice"]
 
 
 @pytest.mark.parametrize(
