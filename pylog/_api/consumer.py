@@ -329,6 +329,9 @@ class Consumer(Closing):
         self._stopped = True
         self._assignment.nudge()
 
+    def _is_in(self, group: str) -> bool:
+        return self._options.group == group and not self._closed
+
     def _check_open(self) -> None:
         if self._closed:
             raise Closed("the consumer is closed")

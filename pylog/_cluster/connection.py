@@ -48,8 +48,7 @@ class Connection:
         self.readonly = readonly
         self.timeout = timeout
         self.clients = Clients(access)
-        self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()
-        """Producers and consumers, which the store closes before this."""
+        self._dependents: weakref.WeakKeyDictionary[Dependent, None] = weakref.WeakKeyDictionary()
         self.errands: list[Callable[[], object]] = [self.clients.discard_unused]
         """Run in the background, several times a second. None may block."""
         self.era = 0
@@ -68,6 +67,13 @@ class Connection:
         self._admin: AdminClient | None = None
         self._search: futures.Future[Any] | None = None
         self._calls: set[object] = set()
+
+    def adopt(self, dependent: Dependent) -> None:
+        self._dependents[dependent] = None
+
+    def dependents(self) -> list[Dependent]:
+        """Producers and consumers, which the store closes before this. Threads may be adding."""
+        return [each for ref in self._dependents.keyrefs() if (each := ref()) is not None]
 
     def deadline(self) -> Deadline:
         return Deadline(self.timeout)

@@ -8,6 +8,7 @@ from contextlib import suppress
 import confluent_kafka as kafka
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError
 
+from pylog._api.consumer import Consumer
 from pylog._api.group import Group
 from pylog._api.places import Place
 from pylog._cluster import errors, offsets
@@ -62,6 +63,10 @@ class ClusterGroup(Group):
 
     def _topics(self, offsets: Offsets) -> list[str]:
         read = {topic for member in self.members() for topic in member.topics}
+        # The coordinator names a member's topics only once it has been given its share.
+        for client in self._connection.dependents():
+            if isinstance(client, Consumer) and client._is_in(self.name):
+                read.update(client._subscription.names)
         return sorted(read | {topic for topic, _ in offsets})
 
     def _count_partitions(self, topic: str) -> int:

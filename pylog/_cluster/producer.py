@@ -22,7 +22,7 @@ class ClusterProducer(BufferedProducer):
         self._connection = context.connection
         self._acks = options.acks
         super().__init__(context, store, options)
-        context.connection.dependents.add(self)
+        context.connection.adopt(self)
 
     def _destination(self, route: Route) -> tuple[Layout, int]:
         return describe(route).layout, INT64_MAX

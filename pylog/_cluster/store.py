@@ -37,7 +37,7 @@ def _shut_down(context: Context) -> None:
     with ExitStack() as steps:
         steps.callback(context.catalog.drop_routes)
         steps.callback(context.connection.close)
-        for dependent in list(context.connection.dependents):
+        for dependent in context.connection.dependents():
             steps.callback(dependent._close_with_store)
 
 
@@ -88,7 +88,7 @@ class ClusterStore(Store):
         assignment = ClusterAssignment(self._connection, subscription, options)
         fetcher = ClusterFetcher(self._connection, subscription, assignment.nudges)
         consumer = Consumer(self, subscription, assignment, fetcher, options)
-        self._connection.dependents.add(consumer)
+        self._connection.adopt(consumer)
         return consumer
 
     def _transaction(self, id: str | None, sequence: int | None) -> Transaction:

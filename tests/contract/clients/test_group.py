@@ -47,6 +47,12 @@ def test_lag_counts_partitions_without_a_commit_and_not_what_was_trimmed(topic, 
     assert group.lag() == both(topic, 1, 5)
 
 
+def test_a_consumer_that_has_only_just_joined_does_not_seem_caught_up(topic, group, join):
+    with join() as consumer:
+        consumer.poll(timeout=0)
+        assert group.lag() == both(topic, 5, 5)
+
+
 @pytest.mark.parametrize(
     ("to", "offsets"),
     [
