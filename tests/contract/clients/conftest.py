@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.clients import STALL_MS
+
 
 @pytest.fixture
 def store(any_store):
@@ -27,6 +29,12 @@ def group(store, unique):
 def join(store, topic, group):
     """Makes a member of `group` that reads `topic`."""
     return lambda **options: store.consumer(topic.name, **{"group": group.name, **options})
+
+
+@pytest.fixture
+def stall_ms(on_cluster):
+    """A poll interval that a test can outlast, and that a slow broker's answers do not."""
+    return 4 * STALL_MS if on_cluster else STALL_MS
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from itertools import islice
 import pytest
 
 import pylog
-from tests.support.clients import STALL_MS, fill, settle, take, values
+from tests.support.clients import fill, settle, take, values
 from tests.support.processes import wait_until
 
 
@@ -150,14 +150,16 @@ def test_a_topic_made_again_inherits_no_commit(store, create, topic, group, join
         ({"start": 11}, None, None),
     ],
 )
-def test_a_commit_before_any_record_stores_a_chosen_start(join, committed, option, upto, offset):
+def test_a_commit_before_any_record_stores_a_chosen_start(
+    join, committed, option, upto, offset, stall_ms
+):
     with join(**option) as consumer:
         consumer.commit(upto)
     assert committed() == offset
 
 
-def test_a_record_from_an_earlier_ownership_does_not_move_the_group_back(join, committed):
-    stalled = join(max_poll_interval_ms=STALL_MS)
+def test_a_record_from_an_earlier_ownership_does_not_move_the_group_back(join, committed, stall_ms):
+    stalled = join(max_poll_interval_ms=stall_ms)
     (old,) = take(stalled, 1)
     with join(auto_commit=True) as rival:
         take(rival, 10)

@@ -3,7 +3,7 @@
 import pytest
 
 import pylog
-from tests.support.clients import STALL_MS, fill, places, settle, take
+from tests.support.clients import fill, places, settle, take
 from tests.support.processes import wait_until
 
 
@@ -13,10 +13,10 @@ def topic(create):
 
 
 @pytest.fixture
-def stalled(topic, join):
+def stalled(topic, join, stall_ms):
     """A member that has been handed every record, and will be put out for asking for no more."""
     fill(topic, 2)
-    with join(max_poll_interval_ms=STALL_MS) as member:
+    with join(max_poll_interval_ms=stall_ms) as member:
         take(member, 4)
         yield member
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import pylog
-from tests.support.clients import STALL_MS, fill, places, settle, take
+from tests.support.clients import fill, places, settle, take
 from tests.support.processes import wait_until
 
 
@@ -120,10 +120,10 @@ def test_a_forgotten_consumer_leaves_without_the_cycle_collector(topic, group, j
         gc.enable()
 
 
-def test_a_stalled_member_is_fenced_and_then_carries_on(topic, group, join):
+def test_a_stalled_member_is_fenced_and_then_carries_on(topic, group, join, stall_ms):
     fill(topic, 1)
     revoked = []
-    stalled = join(max_poll_interval_ms=STALL_MS, on_revoke=revoked.extend)
+    stalled = join(max_poll_interval_ms=stall_ms, on_revoke=revoked.extend)
     (record, *_) = take(stalled, 4)
     with join() as rival:
         assert len(take(rival, 4)) == 4
@@ -131,9 +131,9 @@ def test_a_stalled_member_is_fenced_and_then_carries_on(topic, group, join):
         with pytest.raises(pylog.Fenced):
             stalled.commit(upto)
     assert group.offsets() == {}
-    assert sorted(places(take(stalled, 4))) == places(topic.read())
-    assert revoked == everything(topic)
+    again = take(stalled, 4)
     stalled.commit()
+    assert (sorted(places(again)), revoked) == (places(topic.read()), everything(topic))
     assert group.offsets() == dict.fromkeys(everything(topic), 1)
 
 
@@ -147,9 +147,9 @@ def test_a_record_of_a_partition_that_was_handed_over_cannot_be_committed(topic,
     first.commit()
 
 
-def test_regaining_partitions_does_not_unfence_work_from_before(store, topic, join):
+def test_regaining_partitions_does_not_unfence_work_from_before(store, topic, join, stall_ms):
     fill(topic, 1)
-    stalled = join(max_poll_interval_ms=STALL_MS)
+    stalled = join(max_poll_interval_ms=stall_ms)
     take(stalled, 4)
     with join(auto_commit=True) as rival:
         take(rival, 4)
