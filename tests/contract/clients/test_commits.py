@@ -150,9 +150,7 @@ def test_a_topic_made_again_inherits_no_commit(store, create, topic, group, join
         ({"start": 11}, None, None),
     ],
 )
-def test_a_commit_before_any_record_stores_a_chosen_start(
-    join, committed, option, upto, offset, stall_ms
-):
+def test_a_commit_before_any_record_stores_a_chosen_start(join, committed, option, upto, offset):
     with join(**option) as consumer:
         consumer.commit(upto)
     assert committed() == offset
