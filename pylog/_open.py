@@ -9,7 +9,7 @@ from typing import Any
 from pylog._api.store import Store
 from pylog._checks import check_flag
 from pylog._local.store import LocalStore
-from pylog._locations import is_cluster
+from pylog._locations import is_cluster, refuse_bare_address
 from pylog._storage.opening import open_storage
 from pylog._times import to_seconds
 
@@ -49,4 +49,5 @@ def open(
         from pylog._cluster.store import ClusterStore
 
         return ClusterStore(path, kafka_config, readonly=readonly, timeout=seconds)
+    refuse_bare_address(path)
     return LocalStore(open_storage(os.path.realpath(path), timeout=seconds, **flags))

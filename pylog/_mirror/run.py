@@ -79,7 +79,7 @@ class Mirror:
         self._copier: Copier | None = None
         self._is_stopping = False
         self._setbacks = 0
-        self._outage: str | None = None
+        self._outage: type[Error] | None = None
 
     @property
     def copied(self) -> int:
@@ -129,8 +129,8 @@ class Mirror:
         if not (is_passing and self._setbacks < _MOST_SETBACKS):
             if not (self._follow and (is_passing or _is_outage(error))):
                 raise error
-            if self._outage != str(error):
-                self._outage = str(error)
+            if self._outage is not type(error):  # Its text differs with every attempt.
+                self._outage = type(error)
                 _log.warning("the mirror is waiting, and will try again: %s", error)
         if not self._is_stopping:
             time.sleep(min(_SHORTEST_PAUSE * self._setbacks, _LONGEST_PAUSE))

@@ -1,5 +1,6 @@
 """What only a directory can show: restored backups, dropped tombstones, and limits."""
 
+import itertools
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -47,6 +48,28 @@ def test_a_bad_call_creates_nothing(topic, path, tmp_path, options, error):
     with pytest.raises(error):
         pylog.mirror(path, tmp_path / "new", **options)
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["localhost:9092", "127.0.0.1:9092,[::1]:9093", "SASL_SSL://ada:hunter2@localhost:9093"],
+)
+def test_a_clusters_address_never_becomes_a_directory(store, topic, tmp_path, monkeypatch, address):
+    monkeypatch.chdir(tmp_path)
+    topic.append(b"a")
+    with pytest.raises(ValueError, match="kafka://") as caught:
+        pylog.mirror(store, address)
+    assert "hunter2" not in str(caught.value)
+    assert [each.name for each in tmp_path.iterdir()] == ["store"]
+    assert store.groups() == []
+
+
+def test_a_directory_may_still_have_a_colon_in_its_name(store, topic, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    topic.append(b"a")
+    (tmp_path / "run:2024").mkdir()
+    for name in "run:2024", "./run:2025", "2025-01-31T08:00":
+        assert pylog.mirror(store, name) == 1
 
 
 def test_a_missing_source_is_not_created(tmp_path):
@@ -118,6 +141,20 @@ def test_a_destination_that_is_a_spool_takes_all_that_fits(store, topic, copy):
             received += [record.value for record in records]
             consumer.commit()
     assert received == values(store, "events")
+
+
+def test_an_outage_is_reported_once_however_long_it_lasts(store, topic, copy, monkeypatch, caplog):
+    attempts = itertools.count(1)
+
+    def read_table(*_):
+        if (attempt := next(attempts)) > 3:
+            raise pylog.Closed("enough")
+        raise pylog.Unavailable(f"connection refused, {attempt} identical errors suppressed")
+
+    monkeypatch.setattr(type(copy), "_read_table", read_table)
+    with pytest.raises(pylog.Closed, match="enough"):
+        pylog.mirror(store, copy, follow=True)
+    assert caplog.text.count("will try again") == 1
 
 
 def test_copies_that_start_together_never_double_or_drop_a_record(store, topic, copy):
