@@ -1,4 +1,7 @@
-"""One Kafka broker on loopback: the back end and a directory, each against the bare client."""
+"""One Kafka broker on loopback: the back end and a directory, each against the bare client.
+
+The bare client gets each of pylog's settings that bears on speed.
+"""
 
 import itertools
 import re
@@ -113,7 +116,15 @@ def test_sending(
         return _sender("pylog", store, scale(50), connect)
 
     def connect_bare(log: str) -> tuple[Any, Callable[[str, bytes], object]]:
-        settings = {"acks": "all", "enable.idempotence": True, "batch.num.messages": 100_000}
+        settings = {
+            "acks": "all",
+            "enable.idempotence": True,
+            # As pylog's producer batches: by size and time, never by count.
+            "batch.size": 1 << 20,
+            "linger.ms": 5,
+            "batch.num.messages": 1_000_000,
+            "message.max.bytes": 16 << 20,
+        }
         producer = confluent_kafka.Producer(settings | _common(broker))
         producer.list_topics(log)
         return producer, producer.produce
@@ -169,7 +180,10 @@ def test_reading(
         settings = {
             "group.id": "bare",
             "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "isolation.level": "read_committed",
             "check.crcs": True,
+            "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 10,
         }
         value: bytes | None = None
