@@ -81,4 +81,5 @@ def of_settings(store: pylog.Store, name: str, config: dict[str, Any]) -> str | 
 def _is_tighter(name: str, new: Any, old: Any) -> bool:
     if name in ("retention_ms", "retention_bytes"):
         return new is not None and (old is None or new < old)
-    return bool(new != old)
+    # A cluster refuses to change the other two, which is a better answer than a warning.
+    return name not in ("retain_for", "retention_clock") and new != old

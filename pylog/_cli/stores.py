@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -56,6 +57,8 @@ def kafka_config_for(*locations: str) -> dict[str, str] | None:
         return None
     if not any(map(is_cluster, locations)):
         raise click.UsageError("--kafka-config goes with a kafka://host:port URL")
+    if "=" in path and not os.path.exists(path):  # An error from opening it would repeat it.
+        raise click.UsageError("--kafka-config takes a file of settings, not a setting")
     return properties.read(path)
 
 

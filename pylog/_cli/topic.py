@@ -13,22 +13,13 @@ from pylog._api.places import Place
 from pylog._api.store import ONE_UNLESS_IT_EXISTS
 from pylog._api.topic import refuse_internal
 from pylog._checks import check_topic_name
-from pylog._cli import brokers, foresight, output, spelling
+from pylog._cli import brokers, foresight, output, spelling, topic_settings
 from pylog._cli.stores import Location, location_argument, note_preview, previewing
 from pylog._inspect.info_cluster import describe_brokers
 from pylog._local.topic import LocalTopic
 from pylog._maintenance.preview import Preview
-from pylog._settings import MOST_PARTITIONS, Settings, check_config
+from pylog._settings import MOST_PARTITIONS
 from pylog._storage.broker.storage import BrokerStorage
-
-_WORDS = {"true": True, "false": False, "none": None, "null": None, "": None}
-_DURATIONS = {unit: spelling.duration_ms(f"1{unit}") for unit in ("d", "h", "m", "s", "ms")}
-_SIZES = {unit: spelling.size_bytes(f"1{unit}") for unit in ("GiB", "MiB", "KiB", "")}
-_UNLIMITED_AT_MINUS_ONE = ("retention_ms", "retention_bytes")  # As Kafka spells it.
-_KAFKA_NAMES = {
-    "compression_type": "compression",
-    "unclean_leader_election_enable": "unclean_leader_election",
-}
 
 _name_argument = click.argument(
     "name", metavar="TOPIC", type=spelling.Spelled(check_topic_name, "topic")
@@ -40,48 +31,6 @@ _partitions_option = click.option(
     metavar="N",
     help="How many partitions it has.",
 )
-
-
-def _parse_value(name: str, text: str) -> Any:
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    if name == "retain_for":
-        return [group.strip() for group in text.split(",")]
-    if text.removeprefix("-").isdecimal():
-        return None if text == "-1" and name in _UNLIMITED_AT_MINUS_ONE else int(text)
-    if name.endswith("_ms"):
-        return spelling.duration_ms(text)
-    if name.endswith("_bytes"):
-        return spelling.size_bytes(text)
-    return float(text) if text.replace(".", "", 1).isdecimal() else text
-
-
-def _parse_settings(settings: Sequence[str], location: Location) -> dict[str, Any]:
-    config: dict[str, Any] = {}
-    for setting in settings:
-        name, equals, text = setting.partition("=")
-        name = name.strip().replace(".", "_").replace("-", "_")
-        name = _KAFKA_NAMES.get(name, name)
-        if not equals:
-            raise click.UsageError(f"{setting!r} is not of the form SETTING=VALUE")
-        if name == "partitions":
-            raise click.UsageError("give the number of partitions with --partitions")
-        try:
-            value = _parse_value(name, text.strip())
-            config |= check_config({name: value}, replicated=location.is_cluster)
-        except (TypeError, ValueError) as error:
-            raise click.UsageError(f"{output.escape(setting)}: {error}") from None
-    return config
-
-
-def _spell(name: str, value: Any) -> str:
-    """As `_parse_value` takes it back."""
-    if value and name.endswith(("_ms", "_bytes")):
-        units = _DURATIONS if name.endswith("_ms") else _SIZES
-        return next(f"{value // size}{unit}" for unit, size in units.items() if value % size == 0)
-    if isinstance(value, tuple):
-        return ",".join(value) or "none"
-    return value if isinstance(value, str) else str(value).lower()
 
 
 def _summarize(topic: pylog.Topic) -> dict[str, Any]:
@@ -155,7 +104,7 @@ def create(
       pylog topic create data users cleanup_policy=compact compression=zstd
       pylog topic create kafka://broker:9092 orders replication_factor=3
     """
-    config = _parse_settings(settings, location)
+    config = topic_settings.parse(settings, replicated=location.is_cluster)
     with location.open() as store:
         existed, partitions = name in store.topics(), partitions or ONE_UNLESS_IT_EXISTS
         topic = store.create_topic(name, partitions=partitions, exist_ok=exist_ok, **config)
@@ -204,7 +153,7 @@ def show(location: Location, name: str, as_json: bool) -> None:
     if as_json:
         output.print_json(summary)
         return
-    partitions, defaults = summary["partitions"], Settings().for_topic()
+    partitions = summary["partitions"]
     output.line(", ".join(filter(None, [f"Topic {name}, id {summary['id']}", _size(summary)])))
     output.line()
     if location.is_cluster:
@@ -215,12 +164,9 @@ def show(location: Location, name: str, as_json: bool) -> None:
             [">Partition", ">Start", ">End", ">Segments", ">Size"],
             [(p["partition"], p["start"], p["end"], p["segments"], _size(p)) for p in partitions],
         )
-    if settings := [
-        (setting, _spell(setting, value), "" if value == defaults[setting] else "(not the default)")
-        for setting, value in summary["config"].items()
-    ]:
+    if summary["config"]:
         output.line()
-        output.print_table(["Setting", "Value", ""], settings)
+        topic_settings.print_table(summary["config"])
     for partition in partitions:
         if error := partition["maintenance_error"]:
             output.line()
@@ -246,7 +192,8 @@ def alter(
       pylog topic alter data orders retention_ms=30d compression=lz4
       pylog topic alter data orders retention_ms=none --partitions 8
     """
-    if not (config := _parse_settings(settings, location)) and partitions is None:
+    config = topic_settings.parse(settings, replicated=location.is_cluster)
+    if not config and partitions is None:
         raise click.UsageError("give a SETTING=VALUE or --partitions")
     refuse_internal(name)
     with location.open_existing() as store:
@@ -262,7 +209,7 @@ def alter(
         if config:
             topic.configure(**config)
         for setting in config:
-            output.note(f"Set {setting}={_spell(setting, topic.config[setting])}")
+            output.note(f"Set {setting}={topic_settings.spell(setting, topic.config[setting])}")
 
 
 @previewing(command)

@@ -63,6 +63,7 @@ def test_brokers_leaders_and_replicas_are_shown(remote, cluster_url, name):
 def test_what_destroys_data_only_previews_until_told(remote, cluster_url, name):
     (topic := remote.create_topic(name)).append_many(list("abcde"))
     assert "may remove" in run("topic", "alter", cluster_url, name, "retention_ms=1s", status=2).err
+    assert "--execute" not in run("topic", "alter", cluster_url, name, "retain_for=a", status=3).err
     run("topic", "alter", cluster_url, name, "compression=lz4")
     assert (topic.config["retention_ms"], topic.config["compression"]) == (None, "lz4")
     trim = "topic", "trim", cluster_url, name, "--before", 2
@@ -102,6 +103,11 @@ def test_a_secret_is_not_repeated_in_an_error(cluster_url, tmp_path):
     (config := tmp_path / "client.properties").write_text("sasl.pasword=hunter2\n")
     failed = run("info", cluster_url, "--kafka-config", config, status=2)
     assert "sasl.pasword" in failed.err and "hunter2" not in failed.err
+
+
+def test_a_setting_given_in_place_of_its_file_is_not_repeated(cluster_url):
+    failed = run("info", cluster_url, "--kafka-config", "sasl.password=hunter2", status=2)
+    assert "takes a file" in failed.err and "hunter2" not in failed.err
 
 
 @pytest.mark.parametrize(
