@@ -25,6 +25,8 @@ from pylog._values import TopicPartition
 
 # A commit's metadata: how many partitions its topic had when the group began on it.
 _FIRST_COUNT = re.compile(r"pylog partitions=([0-9]{1,9})")
+# Finding which partitions a transaction holds is slow, so it takes turns with reading the others.
+_SEARCH = _RESPITE = 1.0
 
 
 class ClusterAssignment(Assignment[ClusterFollower]):
@@ -38,6 +40,8 @@ class ClusterAssignment(Assignment[ClusterFollower]):
         self._connection = connection
         self._stored: dict[TopicPartition, Bookmark] = {}
         self._confirmed_share: object = None
+        self._pending: set[TopicPartition] = set()
+        self._respite = Deadline(_RESPITE)
         if options.group is not None:
             connection.check_writable()
             self.membership = ClusterMembership(
@@ -88,19 +92,25 @@ class ClusterAssignment(Assignment[ClusterFollower]):
         self, membership: ClusterMembership, due: set[TopicPartition]
     ) -> set[TopicPartition]:
         """Gives those that can be taken up now, since no transaction's commit is pending."""
+        if due <= self._pending and not self._respite.has_passed:
+            return set()
         if not due <= self._subscription.everything():
             self._subscription.look_again()
             due &= self._subscription.everything()
         everything, deadline = self._subscription.everything(), self._connection.deadline()
-        found = offsets.commits(
-            self._connection, membership.group, everything, deadline, stable=True
+        stored, pending = offsets.stable_commits(
+            self._connection, membership.group, due, deadline, Deadline(_SEARCH)
         )
+        stored |= offsets.commits(
+            self._connection, membership.group, everything - (due - pending), deadline
+        )
+        self._pending, self._respite = pending, Deadline(_RESPITE)
         for name in self._subscription.names:
-            commits = [each for (topic, _), each in found.stored.items() if topic == name]
+            commits = [each for (topic, _), each in stored.items() if topic == name]
             if commits:
                 membership.first_counts[name] = _first_count(commits)
-        self._stored = {place: Bookmark(each.offset) for place, each in found.stored.items()}
-        return due - found.pending
+        self._stored = {place: Bookmark(each.offset) for place, each in stored.items()}
+        return due - pending
 
     def _load(self, gained: set[TopicPartition]) -> dict[TopicPartition, Bookmark]:
         self._subscription.survey(gained)

@@ -49,16 +49,23 @@ class Catalog:
         connection.errands.append(self._expire)
 
     def names(self) -> set[str]:
-        connection, deadline = self._connection, self._connection.deadline()
+        return set(self.partition_counts(self._connection.deadline()))
+
+    def partition_counts(self, deadline: Deadline) -> dict[str, int]:
+        """Of every topic that access rules let this client see."""
+        connection = self._connection
         listed = connection.ask(
             lambda admin, seconds: connection.in_thread(lambda: admin.list_topics(timeout=seconds)),
             "list the topics",
             deadline,
         )
-        changed = set(self._layouts_due.copy())
-        return (set(listed.topics) - changed) | {
-            name for name in changed if self.find(name, deadline)
-        }
+        counts = {name: len(topic.partitions) for name, topic in listed.topics.items()}
+        for name in self._layouts_due.copy():
+            if layout := self.find(name, deadline):
+                counts[name] = len(layout.partitions)
+            else:
+                counts.pop(name, None)
+        return counts
 
     def find(self, name: str, deadline: Deadline) -> Layout | None:
         def look() -> Layout | None:

@@ -22,6 +22,8 @@ _log = logging.getLogger("pylog.kafka")
 _log.addHandler(logging.NullHandler())
 
 _IDLE_LIFE = 60.0
+# Each has threads and descriptors of its own, and a look at a group's commits leaves one or two.
+_MOST_IDLE = 16
 
 PATIENCE = {"socket.timeout.ms": 10_000}
 """By default, a broker that falls silent holds a request for a minute, long after its successor is
@@ -118,6 +120,9 @@ class Clients:
     def put_back(self, client: Client, purpose: object) -> None:
         if id(client) in self._all:
             self._idle[id(client)] = purpose, time.monotonic() + _IDLE_LIFE
+        for key in list(self._idle.copy())[:-_MOST_IDLE]:
+            if self._idle.pop(key, None) is not None:
+                self.discard(self._all.get(key))
 
     def discard_unused(self) -> None:
         for key, (_, expiry) in self._idle.copy().items():

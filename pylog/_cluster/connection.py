@@ -220,7 +220,7 @@ class Connection:
                 pending = request(admin, _LONGEST_REQUEST)
             assert not isinstance(pending, dict)
             try:
-                return self.wait(pending, doing, Deadline(seconds))
+                return self.wait(pending, doing, Deadline(min(seconds, _LONGEST_REQUEST / 2)))
             except Unavailable:
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
 

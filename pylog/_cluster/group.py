@@ -15,8 +15,10 @@ from pylog._cluster import errors, offsets
 from pylog._cluster.connection import Connection
 from pylog._cluster.context import Context
 from pylog._cluster.follower import checked_offset_at
+from pylog._cluster.offsets import Commits
 from pylog._cluster.scan import Filter
 from pylog._cluster.topic import ClusterTopic
+from pylog._cluster.waiting import Deadline
 from pylog._errors import Fenced, OffsetOutOfRange, TopicNotFound, Unavailable
 from pylog._values import Member, Offsets
 
@@ -40,14 +42,15 @@ class ClusterGroup(Group):
 
     def offsets(self) -> Offsets:
         deadline = self._connection.deadline()
-        stored = offsets.settled_commits(self._connection, self.name, None, deadline)
+        stored = offsets.settled_commits(
+            self._connection, self.name, self._commits(deadline), deadline
+        )
         return {place: stored[place].offset for place in sorted(stored)}
 
     def lag(self) -> Offsets:
         """Does not wait for open transactions, so that a crashed writer does not hide the lag."""
         deadline, lag = self._connection.deadline(), {}
-        stored = offsets.commits(self._connection, self.name, None, deadline, stable=False).stored
-        committed = {place: each.offset for place, each in stored.items()}
+        committed = {place: each.offset for place, each in self._commits(deadline).items()}
         for name in self._topics(committed):
             with suppress(TopicNotFound):
                 topic, bounds = self._survey(name)
@@ -55,6 +58,11 @@ class ClusterGroup(Group):
                     left = range(max(committed.get((name, index), 0), held.start), held.stop)
                     lag[name, index] = len(left) if _has_record(topic, index, left) else 0
         return lag
+
+    def _commits(self, deadline: Deadline) -> Commits:
+        counts = self._context.catalog.partition_counts(deadline)
+        places = [(name, index) for name, count in counts.items() for index in range(count)]
+        return offsets.commits(self._connection, self.name, places, deadline)
 
     def _survey(self, name: str) -> tuple[ClusterTopic, dict[int, range]]:
         layout = self._context.catalog.layout(name)

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
+from confluent_kafka import ElectionType
 
 import pylog
 from pylog._cluster.writers import Writer
 from tests.support.clients import take, values
-from tests.support.clusters import admin_client
+from tests.support.clusters import admin_client, heal
 from tests.support.processes import wait_until
 
 
@@ -78,6 +79,30 @@ def test_a_commit_that_returns_outlives_its_coordinator(cluster, cluster_url, un
                 committed.append(record.offset)
         assert (committed[-1], committed) == (3, sorted(set(committed)))
         assert group.offsets() == {(topic.name, 0): 4}
+
+
+def test_commits_can_be_read_after_a_live_broker_hands_the_group_on(cluster, cluster_url, unique):
+    """It answers NOT_COORDINATOR, which would crash librdkafka's admin client."""
+
+    def coordinator():
+        return coordinator_of(cluster, "__consumer_offsets", group.name)
+
+    def has_moved():
+        admin.elect_leaders(ElectionType.PREFERRED).result()
+        return coordinator() != stand_in
+
+    with pylog.open(cluster_url, timeout=120) as store:
+        topic, group = store.create_topic(unique("events")), store.group(unique("g"))
+        group.seek("earliest", topic=topic.name)
+        admin = admin_client(cluster.url)
+        admin.elect_leaders(ElectionType.PREFERRED).result()
+        cluster.node(first := coordinator()).stop()
+        wait_until(lambda: coordinator() != first, 120)
+        stand_in = coordinator()
+        heal(cluster)
+        assert group.offsets() == {(topic.name, 0): 0}
+        wait_until(has_moved, 120)
+        assert group.offsets() == {(topic.name, 0): 0}
 
 
 def test_every_call_gives_up_while_nothing_answers_and_works_afterwards(

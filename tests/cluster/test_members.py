@@ -7,6 +7,7 @@ import confluent_kafka
 import pytest
 
 import pylog
+from pylog._cluster import assignment, offsets
 from pylog._cluster.connection import Connection
 from pylog._cluster.writers import Writer
 from tests.support.clients import both_ways, fill, places, settle, take, values
@@ -100,6 +101,47 @@ def test_a_killed_members_heir_waits_for_its_transaction_to_time_out(store, topi
     topic.append(b"later")
     assert group.lag() == {(topic.name, 0): 1}
     assert values(take(store.consumer(topic, group=group.name), 2)) == [b"input", b"later"]
+
+
+def test_a_pending_commit_holds_up_only_its_own_partition(
+    cluster_url, store, group, unique, other_client, monkeypatch
+):
+    wide = store.create_topic(unique("wide"), partitions=3)
+    for index in range(3):
+        wide.append_many([b"a", b"b"], partition=index)
+    group.seek("earliest", topic=wide.name)
+    servers = cluster_url.removeprefix("kafka://")
+    outsider = confluent_kafka.Consumer({"bootstrap.servers": servers, "group.id": group.name})
+    other_client.send_offsets_to_transaction(
+        [confluent_kafka.TopicPartition(wide.name, 1, 1)], outsider.consumer_group_metadata(), 60
+    )
+    outsider.close()
+    assert group.lag() == {(wide.name, index): 2 for index in range(3)}
+    with monkeypatch.context() as patch, pytest.raises(pylog.Unavailable):
+        patch.setattr(store._connection, "timeout", 1)
+        group.offsets()
+    monkeypatch.setattr(assignment, "_SEARCH", 60)
+    consumer = store.consumer(wide, group=group.name)
+    assert sorted(places(take(consumer, 4))) == [(0, 0), (0, 1), (2, 0), (2, 1)]
+    other_client.commit_transaction(60)
+    assert places(take(consumer, 1)) == [(1, 1)]
+    assert group.offsets() == {(wide.name, 0): 0, (wide.name, 1): 1, (wide.name, 2): 0}
+
+
+def test_commits_are_found_among_more_partitions_than_one_request_takes(
+    store, group, unique, monkeypatch
+):
+    wide = store.create_topic(unique("wide"), partitions=5)
+    group.seek("earliest", topic=wide.name)
+    monkeypatch.setattr(offsets, "_BATCH", 3)
+    assert group.offsets() == {(wide.name, index): 0 for index in range(5)}
+
+
+def test_looking_at_many_groups_creates_none_and_keeps_few_clients(store, topic, unique):
+    for number in range(24):
+        assert store.group(unique(f"g{number}")).offsets() == {}
+    assert unique.among(store.groups()) == []
+    assert len(store._connection.clients._all) < 20
 
 
 @pytest.mark.parametrize("stored", [True, False])

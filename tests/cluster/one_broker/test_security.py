@@ -60,6 +60,20 @@ def test_rights_to_one_topic_are_enough_and_the_password_is_never_shown(
     assert credentials["sasl.password"] not in shown + caplog.text
 
 
+def test_a_groups_offsets_need_a_right_to_it_and_leave_out_hidden_topics(
+    broker, topic, credentials, unique
+):
+    name = unique("g")
+    with pylog.open(broker.url) as store:
+        for each in topic, store.create_topic(unique("hidden")):
+            store.group(name).seek("earliest", topic=each.name)
+    allow(broker, topic.name, "describe")
+    with pylog.open(broker.url_for("SASL_SSL"), kafka_config=credentials) as store:
+        assert_refused(store.group(name).offsets)
+        allow(broker, name, "describe", kind="group")
+        assert store.group(name).offsets() == {(topic.name, 0): 0}
+
+
 def test_a_missing_right_is_a_permission_error(broker, topic, credentials):
     allow(broker, topic.name, "describe")
     with pylog.open(broker.url_for("SASL_SSL"), kafka_config=credentials) as store:
