@@ -156,9 +156,15 @@ def _append_and_sync(site: Site) -> None:
 
 
 def _produce(site: Site) -> None:
-    with site.store.producer(linger_ms=3_600_000) as producer:
-        for index, value in enumerate(_values("sent", 2)):
-            producer.send("events", value, partition=index)
+    try:
+        with site.store.producer(linger_ms=3_600_000) as producer:
+            for index, value in enumerate(_values("sent", 2)):
+                producer.send("events", value, partition=index)
+    finally:
+        # After a MemoryError the records stay buffered, and this thread may yet write them.
+        for thread in threading.enumerate():
+            if thread.name == "pylog_producer":
+                thread.join()
 
 
 def _read(site: Site) -> object:

@@ -85,7 +85,7 @@ static pl_state lay_out(knobs knobs, bytes *files) {
     write_segment_file(base_offset, ".log", files[LOG]);
     write_segment_file(base_offset, ".index", files[INDEX]);
     write_segment_file(base_offset, ".timeindex", files[TIME_INDEX]);
-    if (knobs.flags & AFTER_A_ROLL)
+    if (knobs.flags & AFTER_A_ROLL && knobs.numbers[0] > 0)
         write_segment_file((int64_t)((uint64_t)base_offset + knobs.numbers[0]), ".log", (bytes){0});
     return state;
 }
