@@ -188,7 +188,7 @@ static pl_status append_locked(pl_write *write, pl_error *error) {
 
 static pl_status append(pl_write *write, pl_error *error) {
     pl_partition *partition = write->partition;
-    pl_write_seal(write, -1);
+    pl_write_seal(write, PL_NO_PRODUCER);
     PL_TRY(pl_lock_tail(partition, error));
     write->drops = partition->page->drops;
     pl_status status = append_locked(write, error);

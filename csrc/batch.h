@@ -20,6 +20,7 @@ enum {
     PL_TRANSACTIONAL = 0x10,
     PL_CONTROL = 0x20,
     PL_DELETE_HORIZON = 0x40,
+    PL_NO_PRODUCER = -1,
     /* Marks a batch that counts only if the journal or the synced mark covers it. Kafka takes
      * every negative producer id for "none". */
     PL_CONDITIONAL_PRODUCER = -2,

@@ -14,6 +14,7 @@ void pl_buffer_free(pl_buffer *buffer);
 
 /* ---- C only ---- */
 
+/* Both give false, with nothing changed, without memory. */
 bool pl_buffer_grow(pl_buffer *buffer, size_t extra_bytes);
 bool pl_buffer_append(pl_buffer *buffer, const void *data, size_t size_bytes);
 

@@ -23,7 +23,7 @@ static void open_batch(pl_builder *builder, int64_t base_timestamp, int16_t attr
         .size_bytes = PL_BATCH_HEADER_BYTES,
         .base_timestamp = base_timestamp,
         .max_timestamp = -1,
-        .producer_id = -1,
+        .producer_id = PL_NO_PRODUCER,
         .attributes = attributes,
     };
     builder->output.size_bytes += PL_BATCH_HEADER_BYTES;

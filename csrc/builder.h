@@ -1,4 +1,6 @@
-/* Encode records into a run of uncompressed, unsealed batches that leave no offset uncovered. */
+/* Encode records into a run of uncompressed, unsealed batches that leave no offset uncovered.
+ *
+ * For one thread at a time. The caller frees `output`. */
 #pragma once
 
 #include "batch.h"

@@ -1,6 +1,6 @@
 /* Walk the records in a run of batches, checking each batch before any of it is delivered.
  *
- * Trusts nothing in the bytes, and keeps no memory of its own. */
+ * Trusts nothing in the bytes, and keeps no memory of its own. For one thread at a time. */
 #pragma once
 
 #include "batch.h"
@@ -53,9 +53,10 @@ typedef struct {
 
 /* Go to the next batch that may hold a wanted record. PL_STEP_RECORD means that it is entered. */
 pl_step pl_cursor_next_batch(pl_cursor *cursor);
+/* Read the current batch from `records`, which the caller keeps until the batch has ended. */
 void pl_cursor_enter(pl_cursor *cursor, const uint8_t *records, size_t size_bytes);
 
-/* Blame the current batch, and stay on it. */
+/* Blame the current batch, and stay on it. With no `reason`, the next step meets it afresh. */
 pl_step pl_cursor_reject(pl_cursor *cursor, const char *reason);
 
 #define PL_MALFORMED_RECORD "malformed record"

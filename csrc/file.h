@@ -23,6 +23,7 @@ void pl_file_close(pl_file *file);
 
 /* ---- C only ---- */
 
+/* After a failure the file counts as closed. */
 pl_status pl_file_open(pl_file *file, int root, const char *path, int flags, pl_error *error);
 /* As pl_file_read, where a file that ends early is damaged. */
 pl_status pl_file_read_exactly(const pl_file *file, void *data, size_t size_bytes, int64_t position,
@@ -42,4 +43,5 @@ pl_status pl_page_map(int root, const char *path, bool writable, void **page, pl
 void pl_page_detach(void *page);
 void pl_page_unmap(void *page);
 
+/* Whether a call failed only because there is no such file. */
 bool pl_is_missing(const pl_error *error);

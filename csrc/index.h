@@ -36,7 +36,8 @@ typedef struct {
 
 void pl_summary_init(pl_summary *summary, int64_t base_offset);
 
-/* Account for a run of well-formed batches. False without memory. */
+/* Account for a run of well-formed batches. False without memory, and then neither `summary` nor
+ * `entries` is to be used. */
 bool pl_summary_add_all(pl_summary *summary, const uint8_t *batches, size_t size_bytes,
                         int64_t interval_bytes, pl_entries *entries);
 

@@ -58,7 +58,8 @@ uint32_t pl_keymap_hash(const pl_keymap *map, pl_span key) {
 /* The next slot from `*at` on that is free or has this hash. */
 static uint64_t next_candidate(const pl_keymap *map, uint32_t hash, size_t *at) {
     for (;; ++*at) {
-        uint64_t slot = map->slots[ *at &= count_slots(map) - 1];
+        *at &= count_slots(map) - 1;
+        uint64_t slot = map->slots[*at];
         if (slot == 0 || slot >> 32 == hash)
             return slot;
     }

@@ -1,6 +1,6 @@
 /* The latest offset of each key in a range of a log, in bounded memory.
  *
- * Keys are kept and compared whole; a hash only says where to look. */
+ * Keys are kept and compared whole; a hash only says where to look. For one thread at a time. */
 #pragma once
 
 #include "buffer.h"

@@ -16,6 +16,7 @@ bool pl_lock_wait(pl_lock *lock, int64_t deadline_ns);
 /* PL_BUSY after PL_WAIT_SLICE_NS. `place` names what the lock guards. */
 pl_status pl_lock_acquire(pl_lock *lock, pl_store *store, const char *place, bool *inherited,
                           pl_error *error);
+/* The word names no thread, so the caller must know that it is the holder. */
 void pl_lock_release(pl_lock *lock);
 
 pl_status pl_fail_busy(pl_error *error, const char *place);

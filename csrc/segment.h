@@ -26,5 +26,6 @@ pl_status pl_segment_open(pl_file *file, int root, const char *directory, int64_
 pl_status pl_segment_find_newest(int root, const char *directory, int64_t *base_offset,
                                  pl_error *error);
 
+/* Unsynced. After a failure the file may be missing or unsound. */
 pl_status pl_segment_write_seal(int root, const char *directory, const pl_summary *summary,
                                 pl_error *error);

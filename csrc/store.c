@@ -101,11 +101,15 @@ static pl_status join_users(pl_store *store, pl_hold *hold, pl_error *error) {
     return PL_OK;
 }
 
+static bool is_attached(const pl_store *store) {
+    return store->attached_epoch == pl_fork_epoch;
+}
+
 static pl_status attach_writer(pl_store *store, pl_error *error) {
     pl_hold *hold;
     PL_TRY(pl_hold_open(store->root, O_RDWR | O_CREAT, &hold, error));
     pl_status status = pass_gate(hold, error);
-    if (status != PL_OK || pl_store_is_attached(store) ||
+    if (status != PL_OK || is_attached(store) ||
         (status = join_users(store, hold, error)) != PL_OK) {
         pl_hold_free(hold);
         return status;
@@ -117,13 +121,9 @@ static pl_status attach_writer(pl_store *store, pl_error *error) {
     return pl_hold_release(hold, PL_GATE_BYTE, error);
 }
 
-bool pl_store_is_attached(const pl_store *store) {
-    return store->attached_epoch == pl_fork_epoch;
-}
-
 pl_status pl_store_enter(pl_store *store, pl_error *error) {
     PL_TRY(begin_call(store, error));
-    if (pl_store_is_attached(store))
+    if (is_attached(store))
         return PL_OK;
     pl_status status =
         store->readonly ? open_shared_files(store, error) : attach_writer(store, error);

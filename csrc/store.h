@@ -71,9 +71,9 @@ void pl_store_leave(pl_store *store);
         return outcome;                                                                            \
     } while (0)
 
-bool pl_store_is_attached(const pl_store *store);
 /* Whether a writable opener is alive, so that the shared pages are to be believed. */
 bool pl_store_has_writer(pl_store *store);
+/* Keep the memory and the page, not the descriptors. The last release frees them. */
 void pl_store_retain(pl_store *store);
 void pl_store_release(pl_store *store);
 

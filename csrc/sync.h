@@ -19,7 +19,7 @@ void pl_prepare_checkpoint(pl_partition *partition);
 /* Whether pl_checkpoint() has anything to do for a partition that is in use. Reads the page. */
 bool pl_checkpoint_is_due(const pl_partition *partition);
 
-/* For a writer that is closing: trim the zeros written ahead, and checkpoint. */
+/* For a writer that is closing: give back the space set aside ahead, and checkpoint. */
 pl_status pl_finish(pl_partition *partition, pl_error *error);
 
 /* ---- C only ---- */

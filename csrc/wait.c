@@ -131,8 +131,8 @@ int64_t pl_wait(pl_store *store, pl_partition *const *partitions, const int64_t 
 }
 
 void pl_wake_waiters(pl_store *store) {
+    /* Orders the caller's store to the guarded word before the look below. */
     if (store->page && !store->readonly)
-        store->page
-            ->wakes++; /* Orders the caller's store to the guarded word before the look below. */
+        store->page->wakes++;
     pl_store_wake(store, CONTROL_CHANNEL);
 }

@@ -26,7 +26,7 @@ typedef struct {
 
 /* Sleep until a partition's visible end is not at its offset, a guard fails, a signal comes, the
  * store closes or the time is up. Gives the first such partition counting round from `first`, or
- * -1. A read-only store cannot ask to be woken, so it looks a few times a second instead. */
+ * -1. A read-only store cannot ask to be woken, so it waits no longer than 20 ms. */
 int64_t pl_wait(pl_store *store, pl_partition *const *partitions, const int64_t *offsets,
                 size_t count, size_t first, const pl_guard *guards, size_t guard_count,
                 int64_t timeout_ns);

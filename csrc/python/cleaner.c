@@ -80,7 +80,7 @@ static PyObject *cleaner_take(PyObject *self, PyObject *number) {
         return PyErr_NoMemory();
     pl_builder_close(builder);
     pl_buffer *output = &builder->output;
-    pl_batches_seal(output->data, output->size_bytes, -1);
+    pl_batches_seal(output->data, output->size_bytes, PL_NO_PRODUCER);
     PyObject *batches =
         PyBytes_FromStringAndSize((const char *)output->data, (Py_ssize_t)output->size_bytes);
     output->size_bytes = 0;

@@ -1,3 +1,4 @@
+/* The module's table of types and functions, and the way from the engine's errors to exceptions. */
 #include "module.h"
 
 py_bindings py_bound;

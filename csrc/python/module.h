@@ -1,7 +1,9 @@
 /* The loops over records that cffi cannot do, as the CPython module pylog._native._records.
  *
  * Only pylog's own Python calls it, and passes the engine's handles as addresses. What users give,
- * keys, values, headers, times and partitions, is checked here. */
+ * keys, values, headers, times and partitions, is checked here.
+ *
+ * Every function needs the GIL. One that gives NULL, false or -1 has set an exception. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -55,10 +57,10 @@ PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *rec
 /* One that the collector does not track, so of bytes and text only. Takes no reference. */
 PyObject *py_record_of(PyObject *topic, int32_t partition, int64_t offset, int64_t timestamp,
                        PyObject *key, PyObject *value, PyObject *headers);
-PyObject *py_convert_messages(PyObject *module, PyObject *arguments);
 PyObject *py_decode_headers(PyObject *module, PyObject *encoded);
 
-/* handover.c */
+/* messages.c, handover.c: from and to a Kafka client. */
+PyObject *py_convert_messages(PyObject *module, PyObject *arguments);
 PyObject *py_produce_batch(PyObject *module, PyObject *arguments);
 
 /* mapping.c */
@@ -67,7 +69,7 @@ extern PyTypeObject py_mapping_type;
 /* section.c */
 extern PyTypeObject py_section_type;
 
-/* reader.c */
+/* cursor.c */
 extern PyTypeObject py_cursor_type;
 
 /* Run `loop` over a Cursor without the GIL, unpacking batches for it. 1 if the loop paused with
@@ -177,6 +179,7 @@ bool py_route_read(py_route *route, PyObject *const *fields, py_input *input);
 
 /* Store (value, key, headers, timestamp, partition), and give its Position. */
 PyObject *py_route_append(py_route *route, PyObject *const *fields);
+/* Whether the catalog, the store and the process are as when it was made. Never fails. */
 bool py_route_is_current(const py_route *route);
 
 /* topic.c, producer.c */
@@ -213,9 +216,17 @@ typedef struct {
     pl_buffer compressed;
 } py_job;
 
+/* Free `job->compressed` whatever the outcome. */
 bool py_job_init(py_job *job, py_route *route, int32_t index, py_lane *lane);
 
 /* Store the jobs, waiting and retrying as needed, and set their lanes' first offsets. */
 bool py_run_jobs(pl_write **jobs, size_t count, bool atomic, bool wait);
 PyObject *py_write(PyObject *module, PyObject *arguments);
+
+/* compress.c */
+
+/* Add the batches to `output`, unsealed. False, with an exception set and a part added, on failure.
+ */
+bool py_compress_batches(const uint8_t *data, size_t size_bytes, int codec, PyObject *compress,
+                         pl_buffer *output);
 PyObject *py_compress(PyObject *module, PyObject *arguments);

@@ -174,8 +174,8 @@ static PyObject *new_position(int32_t partition, int64_t offset) {
     PyTypeObject *type = py_bound.position_type;
     PyObject *first = PyLong_FromLong(partition), *second = PyLong_FromLongLong(offset);
     PyObject *position = NULL;
-#if PY_VERSION_HEX <                                                                               \
-    0x030e0000 /* Later tuples cache their hash, which only their own code sets up. */
+    /* Later tuples cache their hash, which only their own code sets up. */
+#if PY_VERSION_HEX < 0x030e0000
     if (first && second && (position = type->tp_alloc(type, 2))) {
         PyTuple_SET_ITEM(position, 0, Py_NewRef(first));
         PyTuple_SET_ITEM(position, 1, Py_NewRef(second));

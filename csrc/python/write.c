@@ -10,67 +10,14 @@
 /* Above this on average, a partition's own fsync is cheaper than writing its bytes twice. */
 enum { LARGEST_JOURNALED_BYTES = 512 << 10 };
 
-static bool compress_batch(const uint8_t *data, pl_batch *batch, int codec, PyObject *compress,
-                           pl_buffer *output) {
-    PyObject *packed = PyObject_CallFunction(compress, "y#", data + PL_BATCH_HEADER_BYTES,
-                                             (Py_ssize_t)batch->size_bytes - PL_BATCH_HEADER_BYTES);
-    char *body;
-    Py_ssize_t body_bytes;
-    bool done = packed && PyBytes_AsStringAndSize(packed, &body, &body_bytes) == 0;
-    if (done) {
-        uint8_t header[PL_BATCH_HEADER_BYTES] = {0};
-        batch->attributes |= (int16_t)codec;
-        batch->size_bytes = PL_BATCH_HEADER_BYTES + body_bytes;
-        pl_batch_write_header(header, batch);
-        if (!(done = pl_buffer_append(output, header, sizeof header) &&
-                     pl_buffer_append(output, body, (size_t)body_bytes)))
-            PyErr_NoMemory();
-    }
-    Py_XDECREF(packed);
-    return done;
-}
-
-static bool compress_batches(const uint8_t *data, size_t size_bytes, int codec, PyObject *compress,
-                             pl_buffer *output) {
-    for (const uint8_t *end = data + size_bytes; data < end;) {
-        pl_batch batch;
-        pl_batch_parse(data, &batch);
-        size_t plain_bytes = (size_t)batch.size_bytes;
-        if (batch.records == 0 && !pl_buffer_append(output, data, plain_bytes))
-            return PyErr_NoMemory();
-        if (batch.records > 0 && !compress_batch(data, &batch, codec, compress, output))
-            return false;
-        data += plain_bytes;
-    }
-    return true;
-}
-
-/* compress(well-formed batches, codec, function) -> the batches compressed and sealed */
-PyObject *py_compress(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Py_buffer plain;
-    int codec;
-    PyObject *compress, *result = NULL;
-    if (!PyArg_ParseTuple(arguments, "y*iO", &plain, &codec, &compress))
-        return NULL;
-    pl_buffer output = {0};
-    if (compress_batches(plain.buf, (size_t)plain.len, codec, compress, &output)) {
-        pl_batches_seal(output.data, output.size_bytes, -1);
-        result =
-            PyBytes_FromStringAndSize((const char *)output.data, (Py_ssize_t)output.size_bytes);
-    }
-    pl_buffer_free(&output);
-    PyBuffer_Release(&plain);
-    return result;
-}
-
 bool py_job_init(py_job *job, py_route *route, int32_t index, py_lane *lane) {
     pl_builder *builder = &lane->builder;
     pl_buffer *batches = &builder->output;
     pl_builder_close(builder);
     *job = (py_job){.route = route, .lane = lane};
     if (route->codec) {
-        if (!compress_batches(batches->data, batches->size_bytes, route->codec, route->compress,
-                              &job->compressed))
+        if (!py_compress_batches(batches->data, batches->size_bytes, route->codec, route->compress,
+                                 &job->compressed))
             return false;
         batches = &job->compressed;
     }

@@ -35,4 +35,4 @@ def carry_crc(polynomial: int, crc: int, size_bytes: int) -> int:
 
 def seal_batches(batches: bytearray) -> None:
     """Give well-formed batches no producer, and their CRCs."""
-    lib.pl_batches_seal(ffi.from_buffer(batches), len(batches), -1)
+    lib.pl_batches_seal(ffi.from_buffer(batches), len(batches), lib.PL_NO_PRODUCER)
