@@ -1,11 +1,12 @@
 """A group from the outside."""
 
 import os
+from datetime import timedelta
 
 import pytest
 
 import pylog
-from tests.support.clients import fill, take
+from tests.support.clients import STALL_MS, fill, take
 from tests.support.maintenance import DAY_MS, run_round
 from tests.support.processes import wait_until
 
@@ -65,3 +66,17 @@ def test_a_group_that_a_topic_is_retained_for_never_expires(no_background, clock
     run_round(store)
     assert store.groups() == ["uploader"]
     assert store.group("uploader").offsets() == {FIRST: 1, ("spool", 0): 0}
+
+
+def test_a_poll_interval_may_be_a_timedelta(store, topic):
+    options = {"group": "g", "max_poll_interval_ms": timedelta(milliseconds=STALL_MS)}
+    with store.consumer(topic, **options) as stalled, store.consumer(topic, group="g") as heir:
+        stalled.poll(timeout=0)
+
+        def has_all():
+            heir.poll(timeout=0)
+            return len(heir.assignment()) == topic.partitions
+
+        wait_until(has_all)
+        (member,) = store.group("g").members()
+        assert isinstance(member, pylog.Member) and len(member.assignment) == topic.partitions

@@ -42,7 +42,11 @@ def test_a_new_topic_is_durable_and_deletes_nothing(topic):
         ("index_interval_bytes", -1, ValueError),
         ("max_message_bytes", 2**31, ValueError),
         ("max_transaction_bytes", 1000, ValueError),
+        ("cleaner_memory_bytes", 1 << 20, ValueError),
+        ("offsets_retention_ms", 1000, ValueError),
         ("replication_factor", 3, pylog.Unsupported),
+        ("min_insync_replicas", 2, pylog.Unsupported),
+        ("unclean_leader_election", "no", TypeError),
     ],
 )
 def test_a_bad_value_names_its_setting_and_changes_nothing(topic, name, value, error):
@@ -124,3 +128,10 @@ def test_the_index_has_an_entry_for_each_interval(path):
 def test_configuring_partitions_points_to_grow(topic):
     with pytest.raises(ValueError, match=r"grow\(\)"):
         topic.configure(partitions=4)
+
+
+def test_segments_are_smaller_when_retention_is_unless_they_are_set(topic):
+    topic.configure(retention_bytes=8 << 20, retention_ms=80_000)
+    assert (topic.config["segment_bytes"], topic.config["segment_ms"]) == (1 << 20, 10_000)
+    topic.configure(segment_bytes=4 << 20, segment_ms=1)
+    assert (topic.config["segment_bytes"], topic.config["segment_ms"]) == (4 << 20, 1)
