@@ -16,10 +16,10 @@ ROOT = Path(__file__).resolve().parent.parent
 COPY = ROOT / "build" / "coverage"
 LEAST_PERCENT = 90
 TESTS = (
-    "tests/topics",
+    "tests/local/topics",
     "tests/storage",
-    "tests/transactions",
-    "tests/clients",
+    "tests/local/transactions",
+    "tests/local/clients",
     "tests/contract",
     "tests/crash/test_commit_faults.py",
     "tests/crash/test_damage.py",

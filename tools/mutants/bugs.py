@@ -118,7 +118,7 @@ BUGS = [
         "csrc/append.c",
         "if (!pl_guards_hold(write->guards, write->guard_count))",
         "if (false)",
-        "tests/groups/test_membership.py::test_ownership_is_checked_with_the_write_itself",
+        "tests/local/groups/test_membership.py::test_ownership_is_checked_with_the_write_itself",
     ),
     Bug(
         "tombstone-dropped-early",
