@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import posix  # The same calls as in os, where they may have been made to fail.
 import shutil
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
