@@ -44,11 +44,11 @@ test-sanitized:
 coverage: $(VENV)/dev
 	$(BIN)/python -m tools.coverage
 
-# The wheel is built from the sdist.
+# The wheel is built from the sdist. It needs only the C library, so there is nothing to patch.
 wheel: $(VENV)/dev
 	rm -rf dist
 	$(BIN)/python -m build --quiet --quiet --outdir dist
-	$(BIN)/auditwheel repair --wheel-dir dist dist/*-linux_*.whl
+	$(BIN)/auditwheel repair --patcher none --wheel-dir dist dist/*-linux_*.whl
 	rm dist/*-linux_*.whl
 
 test-install: wheel
