@@ -135,7 +135,10 @@ static pl_status map_open_page(const pl_file *file, bool writable, void **page, 
         PL_TRY(pl_file_write_zeros(file, size_bytes, PL_PAGE_BYTES, error));
     }
     *page = pl_io.map(file->fd, PL_PAGE_BYTES, writable);
-    return *page ? PL_OK : pl_fail_errno(error, file->path, "map");
+    /* What cannot be mapped, such as a directory in its place, is no live writer's page. */
+    if (*page || (!writable && errno == ENODEV))
+        return PL_OK;
+    return pl_fail_errno(error, file->path, "map");
 }
 
 pl_status pl_page_map(int root, const char *path, bool writable, void **page, pl_error *error) {

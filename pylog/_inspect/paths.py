@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -115,14 +116,23 @@ def resolve(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def is_directory(path: Path) -> bool:
+def _mode(path: Path) -> int:
+    """0 if nothing is there. Not by pathlib, which in newer Pythons says that of any failure."""
     with as_storage_error("stat", str(path)):
-        return path.is_dir()
+        try:
+            return os.stat(path).st_mode
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+            return 0
+
+
+def is_directory(path: Path) -> bool:
+    return stat.S_ISDIR(_mode(path))
 
 
 def is_file(path: Path) -> bool:
-    with as_storage_error("stat", str(path)):
-        return path.is_file()
+    return stat.S_ISREG(_mode(path))
 
 
 def is_partition(directory: Path) -> bool:
@@ -146,7 +156,7 @@ def place_of(directory: Path, otherwise: str) -> tuple[str, int]:
 def holds_pylog_partitions(root: Path, partitions: str = "*") -> bool:
     with as_storage_error("list", str(root)):
         has_state = any(root.glob(f"{partitions}/{names.STATE_FILE}"))
-        return has_state and not (root / "meta.properties").exists()
+        return has_state and not _mode(root / "meta.properties")
 
 
 @dataclass(frozen=True, slots=True)

@@ -69,6 +69,7 @@ class Interrupter:
                 self._is_locked, self._may_differ = bool(named_locks(self._root)), False
             self.places += self._is_locked
             if self._is_locked and self.places == stop_at:
+                del argument  # A real handler's traceback does not hold the function just called.
                 raise KeyboardInterrupt
 
         self.places, self._is_locked = 0, False
