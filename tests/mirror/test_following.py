@@ -101,7 +101,11 @@ def test_it_follows_new_topics_and_partitions_until_sigterm(ends, unique, start_
     wait_until(lambda: has_caught_up(src, first) and has_caught_up(src, second), PATIENCE)
     process.terminate()
     assert process.wait(PATIENCE) == 0
-    assert b"Copied 60 records." in process.stderr.read()
+    # The shared cluster may hold other tests' topics too, which the mirror rightly copies.
+    local = dst if src.brokers() else src
+    counts = {name: len(list(local.topic(name).read())) for name in local.topics()}
+    assert (counts[first], counts[second]) == (40, 20)
+    assert f"Copied {sum(counts.values()):,} records." in process.stderr.read().decode()
     for name in first, second:
         assert contents(dst, name) == contents(src, name)
 

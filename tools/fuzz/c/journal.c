@@ -40,8 +40,11 @@ static void check_flip(bytes journal, const pl_journal_chain *chain, knobs knobs
     journal.data[hit] ^= (uint8_t)(1 << knobs.numbers[2] % 8);
     reading after = read_journal(file_of(journal));
     CHECK(after.chain.end == (int64_t)start);
+    pl_journal_header next = {0}; /* No commit is without parts, so such a one is no successor. */
+    if ((int64_t)(start + header.size_bytes) < chain->end)
+        memcpy(&next, journal.data + start + header.size_bytes, sizeof next);
     /* A first salt of zero says that the journal was erased, which a random one is far from. */
-    if ((int64_t)(start + header.size_bytes) < chain->end && __builtin_popcountll(chain->salt) > 1)
+    if (next.parts > 0 && __builtin_popcountll(chain->salt) > 1)
         CHECK(after.status == PL_CORRUPT);
     pl_buffer_free(&after.parts);
 }
