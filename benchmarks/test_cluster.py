@@ -103,7 +103,7 @@ def _sender(
         assert count_records(topic) == sent
         store.delete_topic(log)
 
-    return Contender(name, turn, seconds=0.5, lead_in=0.2)
+    return Contender(name, turn, seconds=0.5, lead_in=0.2, new_bytes=1 << 30)
 
 
 def test_sending(
