@@ -13,7 +13,8 @@ from .tables import short, times
 
 # On a card of its own colour, so that it reads the same on a light page and a dark one.
 _CARD, _INK, _FAINT = "#ffffff", "#1f2328", "#656d76"
-_OURS, _THEIRS, _MET, _MISSED = "#0969da", "#afb8c1", "#1a7f37", "#cf222e"
+_OURS, _THEIRS, _BEATEN = "#0969da", "#afb8c1", "#cf222e"
+_MET, _MISSED = "#1a7f37", "#9a6700"
 _COLUMNS = 3
 _ROOM = 1.2  # For the label after the longest bar
 
@@ -33,7 +34,7 @@ def draw(rows: Sequence[Comparison], path: Path) -> None:
         fontweight="bold",
     )
     figure.supxlabel(
-        "Red: pylog misses its target. The limit is a bare write, a bare write with fdatasync, or"
+        "Red: a peer wins. The limit is a bare write, a bare write with fdatasync, or"
         " a read of memory; an arrow means that it is off the scale.",
         color=_FAINT,
         fontsize=9,
@@ -61,7 +62,7 @@ def _draw_race(axes: Axes, row: Comparison) -> None:
             store = without_settings(rival.name)
             best[store] = max(best.get(store, 0), row.pylog / rival.ratio)
     bars = {"pylog": row.pylog} | dict(sorted(best.items(), key=lambda bar: -bar[1]))
-    colours = [_OURS if row.met else _MISSED] + [_THEIRS] * len(best)
+    colours = [_OURS if row.ratio >= 1 else _BEATEN] + [_THEIRS] * len(best)
     _draw_bars(axes, list(bars), list(bars.values()), list(map(short, bars.values())), colours)
 
     bare = row.fastest("limit")
@@ -71,7 +72,7 @@ def _draw_race(axes: Axes, row: Comparison) -> None:
     axes.set_xlim(0, max(longest * _ROOM, limit * 1.03 if in_view else 0))
     _mark_limit(axes, limit if in_view else None, f"limit {short(limit)}")
     verdict = f"{times(row.ratio)} {without_settings(row.baseline.name)}; target {row.target:g}x"
-    _head(axes, row.name, f"{verdict} {'met' if row.met else 'MISSED'}", bool(row.met))
+    _head(axes, row.name, f"{verdict} {'met' if row.met else 'missed'}", bool(row.met))
 
 
 def _draw_codecs(axes: Axes, rows: Sequence[Comparison]) -> None:
@@ -80,13 +81,11 @@ def _draw_codecs(axes: Axes, rows: Sequence[Comparison]) -> None:
         for row in rows
     ]
     labels = [times(row.ratio) for row in rows]
-    colours = [_OURS if row.met else _MISSED for row in rows]
-    _draw_bars(axes, names, [row.ratio for row in rows], labels, colours)
+    _draw_bars(axes, names, [row.ratio for row in rows], labels, [_OURS] * len(rows))
     axes.set_xlim(0, max(1.03, *(row.ratio + 0.3 for row in rows)))
-    axes.set_ylim(len(rows) + 0.7, -0.6)
     _mark_limit(axes, 1, "bare codec")
     missed = sum(not row.met for row in rows)
-    outcome = f"MISSED in {missed} of {len(rows)}" if missed else "met in all"
+    outcome = f"missed in {missed} of {len(rows)}" if missed else "met in all"
     _head(axes, "Compressed vs the bare codec", f"target {rows[0].target:g}x {outcome}", not missed)
 
 
@@ -96,7 +95,7 @@ def _draw_bars(
     bars = axes.barh(names, lengths, height=0.72, color=colours)
     backing = {"facecolor": _CARD, "edgecolor": "none", "pad": 0.8}
     axes.bar_label(bars, labels, padding=3, color=_INK, fontsize=9, bbox=backing)
-    axes.invert_yaxis()
+    axes.set_ylim(len(names) * 1.16 - 0.5, -0.6)  # With room below for the label of the limit.
     axes.set_xticks([])
     axes.tick_params(length=0, labelsize=9.5, labelcolor=_INK)
     axes.spines[:].set_visible(False)
