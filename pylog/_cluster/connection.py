@@ -17,7 +17,7 @@ from pylog import _forks
 from pylog._cluster import errors
 from pylog._cluster.access import Access
 from pylog._cluster.clients import Client, Clients
-from pylog._cluster.waiting import SLICE, Deadline, in_thread
+from pylog._cluster.waiting import LONGEST_REQUEST, SLICE, Deadline, in_thread
 from pylog._errors import Closed, Unavailable, Unsupported
 
 T = TypeVar("T")
@@ -27,9 +27,6 @@ Request = Callable[[AdminClient, float], Any]
 
 # A question that went to a broker which has since died is asked again, each time for longer.
 _FIRST_ATTEMPT = 2.0
-# librdkafka can abort the process once it has timed out a request that was still waiting for a
-# group's coordinator. So such a request gets the longest timeout allowed, and is given up here.
-_LONGEST_REQUEST = 3600.0
 _FIRST_PAUSE, _LAST_PAUSE = 0.005, 0.25
 _QUIET_BEFORE_SEARCH, _LONGEST_SEARCH = 0.3, 0.5
 _ANY_TOPIC = "__consumer_offsets"
@@ -217,10 +214,13 @@ class Connection:
         with self.borrow(AdminClient, {}) as admin:
             with self.in_use():
                 admin.poll(0)
-                pending = request(admin, _LONGEST_REQUEST)
+                # librdkafka can abort the process once it has timed out a request that was still
+                # waiting for a group's coordinator. So such a request gets the longest timeout
+                # allowed, and is given up here.
+                pending = request(admin, LONGEST_REQUEST)
             assert not isinstance(pending, dict)
             try:
-                return self.wait(pending, doing, Deadline(min(seconds, _LONGEST_REQUEST / 2)))
+                return self.wait(pending, doing, Deadline(min(seconds, LONGEST_REQUEST / 2)))
             except Unavailable:
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
 

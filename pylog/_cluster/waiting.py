@@ -14,7 +14,7 @@ T = TypeVar("T")
 SLICE = 0.1
 """The longest that any one call into the client may block."""
 
-_LONGEST_REQUEST = 3600.0  # The most that librdkafka accepts.
+LONGEST_REQUEST = 3600.0  # The most that librdkafka accepts.
 
 
 class Deadline:
@@ -36,7 +36,7 @@ class Deadline:
     def has_passed(self) -> bool:
         return time.monotonic() >= self._at
 
-    def left(self, at_most: float = _LONGEST_REQUEST) -> float:
+    def left(self, at_most: float = LONGEST_REQUEST) -> float:
         """Seconds, and never 0, which to the client can mean its default."""
         return max(min(self._at - time.monotonic(), at_most), 0.001)
 
