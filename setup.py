@@ -89,6 +89,8 @@ setup(
                 "-fvisibility=hidden",
                 "-fno-plt",
                 "-fno-wrapv",
+                # One wide load of two fields that were just stored stalls the processor.
+                "-fno-tree-slp-vectorize",
                 "-pthread",
             ],
             extra_link_args=["-pthread"],

@@ -64,51 +64,74 @@ static inline bool pl_headers_fit(const uint8_t *at, const uint8_t *end) {
     return at == end;
 }
 
-/* From the attributes to the end of the key. */
-static inline bool pl_get_head(const uint8_t **at, const uint8_t *end, pl_record *record) {
-    ++*at;
-    return pl_get_varint(at, end, &record->timestamp) && pl_get_varint(at, end, &record->offset) &&
-           pl_get_span(at, end, &record->key);
+/* The rest of a record, from the header count to its `end`. */
+static inline bool pl_get_headers(const uint8_t *at, const uint8_t *end, pl_record *record) {
+    bool has_none = end - at == 1 && *at == 0;
+    record->headers = (pl_span){at, has_none ? 0 : end - at};
+    return __builtin_expect(has_none, 1) || pl_headers_fit(at, end);
 }
 
-/* The same in one step, for the usual head: deltas that are not negative, and numbers of one byte,
- * or two for the offset's delta in a long batch. False, without advancing, for any other. */
-static inline bool pl_get_small_head(const uint8_t **at, const uint8_t *end, pl_record *record) {
-    uint32_t head;
-    if (end - *at <= (int64_t)sizeof head)
+/* A zigzag number has one of these bits if it is negative, or takes more than two bytes. */
+enum { PL_NOT_SHORT = 1 | 1 << 14, PL_ZIGZAG_NULL = 1 };
+
+/* A varint's first two bytes, which the caller knows to be readable, still in zigzag form. */
+static inline uint64_t pl_get_short(const uint8_t **at) {
+    uint64_t bits = *(*at)++;
+    return bits < 0x80 ? bits : bits - 0x80 + ((uint64_t)*(*at)++ << 7);
+}
+
+/* The usual record has only short numbers, so its bounds can be checked once for several.
+ * False, without advancing, for any other record, sound or not. */
+__attribute__((always_inline)) static inline bool
+pl_get_usual_record(const uint8_t **at, const uint8_t *end, pl_record *record) {
+    enum { HEAD_BYTES = 1 + 4 * 2, LEAST_TAIL_BYTES = 2 };
+    const uint8_t *next = *at;
+    if (end - next < HEAD_BYTES)
         return false;
-    memcpy(&head, *at, sizeof head);
-    const uint8_t *key = *at + sizeof head;
-    record->timestamp = head >> 9 & 0x3f;
-    record->offset = head >> 17 & 0x3f;
-    uint32_t misfit = head & 0x80018100, length = head >> 24;
-    if (head & 0x00800000) {
-        record->offset |= length << 6;
-        length = *key++;
+    uint64_t size = pl_get_short(&next);
+    if ((int64_t)(size >> 1) > end - next)
+        return false;
+    end = next + (size >> 1);
+    next++; /* Attributes. */
+    uint64_t timestamp = pl_get_short(&next), offset = pl_get_short(&next);
+    uint64_t key = pl_get_short(&next), numbers = size | timestamp | offset;
+    record->key = (pl_span){next, -1};
+    if (key != PL_ZIGZAG_NULL) {
+        numbers |= key;
+        record->key.length = (int64_t)(key >> 1);
     }
-    int64_t key_bytes = length >> 1;
-    bool is_null = length == 1;
-    if (__builtin_expect(misfit || (!is_null && length & 0x81) || key_bytes > end - key, 0))
+    if ((int64_t)(key >> 1) + LEAST_TAIL_BYTES > end - next)
         return false;
-    record->key = (pl_span){key, is_null ? -1 : key_bytes};
-    *at = key + key_bytes;
+    next += key >> 1;
+    uint64_t value = pl_get_short(&next);
+    record->value = (pl_span){next, (int64_t)(value >> 1)};
+    if ((numbers | value) & PL_NOT_SHORT || record->value.length > end - next ||
+        !pl_get_headers(next + record->value.length, end, record))
+        return false;
+    record->timestamp = (int64_t)(timestamp >> 1);
+    record->offset = (int64_t)(offset >> 1);
+    *at = end;
     return true;
 }
 
-/* Decode the record at `*at` and step past it. Its offset and timestamp are left as deltas.
- * False unless every size and count fits exactly. */
 __attribute__((always_inline)) static inline bool
-pl_get_record(const uint8_t **at, const uint8_t *end, pl_record *record) {
+pl_get_any_record(const uint8_t **at, const uint8_t *end, pl_record *record) {
     const uint8_t *next = *at;
     int64_t size_bytes;
     if (!pl_get_varint(&next, end, &size_bytes) || size_bytes < 1 || size_bytes > end - next)
         return false;
     end = next + size_bytes;
     *at = end;
-    if (!(pl_get_small_head(&next, end, record) || pl_get_head(&next, end, record)) ||
-        !pl_get_span(&next, end, &record->value))
-        return false;
-    bool has_none = end - next == 1 && *next == 0;
-    record->headers = (pl_span){next, has_none ? 0 : end - next};
-    return has_none || pl_headers_fit(next, end);
+    next++; /* Attributes. */
+    return pl_get_varint(&next, end, &record->timestamp) &&
+           pl_get_varint(&next, end, &record->offset) && pl_get_span(&next, end, &record->key) &&
+           pl_get_span(&next, end, &record->value) && pl_get_headers(next, end, record);
+}
+
+/* Decode the record at `*at` and step past it. Its offset and timestamp are left as deltas.
+ * False unless every size and count fits exactly. */
+__attribute__((always_inline)) static inline bool
+pl_get_record(const uint8_t **at, const uint8_t *end, pl_record *record) {
+    return __builtin_expect(pl_get_usual_record(at, end, record), 1) ||
+           pl_get_any_record(at, end, record);
 }

@@ -14,7 +14,7 @@ typedef struct {
     Py_buffer source;
     Py_buffer unpacked; /* The current batch's records, if they are not in `source`. */
     PyObject *topic, *key;
-    PyObject *unpack; /* (attributes, producer id, base offset, bytes) -> bytes, None or why not */
+    PyObject *unpack; /* (attributes, producer id, base offset, bytes) -> buffer, None or why not */
     PyObject *damage;
     int partition;
     int64_t delivered_bytes;
@@ -111,7 +111,8 @@ static inline PyObject *next_record(py_cursor *self) {
     return result;
 }
 
-static PyObject *cursor_next(PyObject *object) {
+/* Flattened, so that a record goes from the log to its object in registers. */
+__attribute__((flatten)) static PyObject *cursor_next(PyObject *object) {
     return check_idle((py_cursor *)object) ? next_record((py_cursor *)object) : NULL;
 }
 

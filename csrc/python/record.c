@@ -72,10 +72,16 @@ PyObject *py_decode_headers(PyObject *Py_UNUSED(module), PyObject *encoded) {
     return headers;
 }
 
-static py_record *allocate(void) {
-    return spare_count > 0
-               ? (py_record *)PyObject_Init((PyObject *)spares[--spare_count], &py_record_type)
-               : PyObject_GC_New(py_record, &py_record_type);
+static inline py_record *allocate(void) {
+    if (spare_count == 0)
+        return PyObject_GC_New(py_record, &py_record_type);
+    py_record *spare = spares[--spare_count];
+#if defined(Py_REF_DEBUG) || defined(Py_GIL_DISABLED)
+    PyObject_Init((PyObject *)spare, &py_record_type);
+#else /* It has kept its type, so this is all that the call would change. */
+    Py_SET_REFCNT(spare, 1);
+#endif
+    return spare;
 }
 
 PyObject *py_record_new(PyObject *topic, int32_t partition, const pl_record *record) {
@@ -147,7 +153,7 @@ static PyObject *record_construct(PyTypeObject *Py_UNUSED(type), PyObject *argum
     return self;
 }
 
-static void release(py_record *self) {
+static inline void release(py_record *self) {
     Py_XDECREF(self->topic);
     Py_XDECREF(self->key);
     Py_XDECREF(self->value);

@@ -52,6 +52,44 @@ TEST(each_way_to_break_a_record_is_damage) {
     CHECK(read_to_the_end(twice, 2) == PL_STEP_DAMAGE);
 }
 
+static bool same_span(pl_span a, pl_span b) {
+    return a.data == b.data && a.length == b.length;
+}
+
+/* True if it took the record. Reads a copy of the exact size, so that ASan sees any overrun. */
+static bool usual_decoder_agrees(const uint8_t *bytes, size_t size_bytes) {
+    uint8_t *copy = memcpy(malloc(size_bytes), bytes, size_bytes);
+    const uint8_t *usual_at = copy, *any_at = copy, *end = copy + size_bytes;
+    pl_record usual, any;
+    bool taken = pl_get_usual_record(&usual_at, end, &usual);
+    CHECK(!taken || pl_get_any_record(&any_at, end, &any));
+    CHECK(usual_at == any_at);
+    CHECK(!taken || (usual.offset == any.offset && usual.timestamp == any.timestamp &&
+                     same_span(usual.key, any.key) && same_span(usual.value, any.value) &&
+                     same_span(usual.headers, any.headers)));
+    free(copy);
+    return taken;
+}
+
+TEST(the_decoder_of_usual_records_takes_only_what_the_general_one_reads_alike) {
+    const pl_span sound[] = {
+        BYTES(18, 0, 0, 0, 1, 6, 'a', 'b', 'c', 0),
+        BYTES(24, 0, 0x80, 1, 0xfe, 0x7f, 2, 'k', 0, 2, 2, 'h', 1, 0xff),
+        BYTES(0x96, 0, 0, 0x80, 0, 0x80, 0, 0x81, 0, 0x82, 0, 'v', 0), /* Padded numbers. */
+    };
+    for (size_t i = 0; i < sizeof sound / sizeof *sound; i++) {
+        size_t size_bytes = (size_t)sound[i].length;
+        uint8_t altered[16];
+        CHECK(usual_decoder_agrees(sound[i].data, size_bytes));
+        for (size_t change = 0; change < size_bytes * 256; change++) {
+            pl_put_bytes(altered, sound[i]);
+            altered[change / 256] = (uint8_t)change;
+            for (size_t cut_bytes = 1; cut_bytes <= size_bytes; cut_bytes++)
+                usual_decoder_agrees(altered, cut_bytes);
+        }
+    }
+}
+
 TEST(a_brokers_batches_may_leave_gaps_but_not_go_back_or_overflow) {
     pl_builder built = build_samples(0, 2, 300);
     const int64_t bases[] = {9, 4, INT64_MAX};
