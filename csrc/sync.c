@@ -10,7 +10,7 @@
 #include "recovery.h"
 #include "segment.h"
 
-enum { GATHER_NS = 100000 };
+enum { GATHER_PAUSE_NS = 100000, GATHER_NS = 1000000 };
 
 pl_status pl_sync_log(pl_partition *partition, int64_t base_offset, pl_error *error) {
     if (partition->page->needs_repair)
@@ -25,14 +25,21 @@ pl_status pl_sync_log(pl_partition *partition, int64_t base_offset, pl_error *er
 }
 
 /* Those whom the last round released are about to come back. Starting without them would split
- * the crowd in two, each half waiting out the other's fsync. */
+ * the crowd in two, each half waiting out the other's fsync. Threads come one at a time, through
+ * the GIL, so the wait goes on while they keep coming. */
 static void gather_callers(pl_partition_page *page) {
     if (page->sync_crowd < 2)
         return;
-    int64_t deadline_ns = pl_monotonic_ns() + GATHER_NS;
-    while (page->sync_requests - page->sync_requests_served < page->sync_crowd &&
-           pl_monotonic_ns() < deadline_ns)
-        sched_yield();
+    int64_t start_ns = pl_monotonic_ns(), arrival_ns = start_ns;
+    for (uint64_t seen = 0;; sched_yield()) {
+        uint64_t callers = page->sync_requests - page->sync_requests_served;
+        int64_t now_ns = pl_monotonic_ns();
+        if (callers != seen)
+            arrival_ns = now_ns;
+        if ((seen = callers) >= page->sync_crowd || now_ns - arrival_ns >= GATHER_PAUSE_NS ||
+            now_ns - start_ns >= GATHER_NS)
+            return;
+    }
 }
 
 /* The caller holds the sync lock, which keeps the active segment from rolling. */
