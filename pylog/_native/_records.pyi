@@ -68,7 +68,7 @@ class Cursor:
         partition: int,
         next_offset: int,
         foreign: bool,
-        unpack: Callable[[int, int, int, bytes], bytes | str | None],
+        unpack: Callable[[int, int, int, bytes], bytes | memoryview | str | None],
         selection: tuple[int, int, int, int, bytes | None],
         /,
     ) -> Self: ...

@@ -17,7 +17,8 @@ from pylog._settings import CODECS
 _CHUNK_BYTES = 256 * 1024
 _XERIAL_MAGIC = b"\x82SNAPPY\x00"
 _XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
-_XERIAL_BLOCK_BYTES = 32 * 1024
+# Java writes blocks of 32 KiB and reads any size. This keeps a usual batch in one.
+_XERIAL_BLOCK_BYTES = 128 * 1024
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
 # zstandard's contexts are costly to make, and not safe to share between threads.
@@ -91,13 +92,13 @@ def _snappy_blocks(data: bytes) -> Iterator[bytes]:
         yield data[start:position]
 
 
-def _inflate_snappy(data: bytes, limit_bytes: int) -> Iterator[Any]:
+def _inflate_snappy(data: bytes, limit_bytes: int) -> Iterator[memoryview]:
     from cramjam import snappy
 
     for block in _snappy_blocks(data):
         if snappy.decompress_raw_len(block) > limit_bytes:
             raise _too_large(limit_bytes)
-        yield snappy.decompress_raw(block)
+        yield memoryview(snappy.decompress_raw(block)).toreadonly()
 
 
 def _inflate_lz4(data: bytes, limit_bytes: int) -> Iterator[bytes]:
@@ -132,7 +133,7 @@ def compressor(codec: int) -> Callable[[bytes], bytes]:
     return _COMPRESSORS[codec - 1]
 
 
-def inflate(codec: int, data: bytes, limit_bytes: int) -> bytes:
+def inflate(codec: int, data: bytes, limit_bytes: int) -> bytes | memoryview:
     if not 1 <= codec <= len(CODECS):
         raise InflateError(f"unknown codec {codec}")
     chunks, size_bytes = [], 0
@@ -146,7 +147,7 @@ def inflate(codec: int, data: bytes, limit_bytes: int) -> bytes:
         if not _is_codec_error(error):
             raise
         raise InflateError(f"a {CODECS[codec - 1]} batch does not inflate ({error})") from None
-    return b"".join(chunks)
+    return chunks[0] if len(chunks) == 1 else b"".join(chunks)
 
 
 def _is_codec_error(error: Exception) -> bool:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # A point read checks a whole batch, so plain ones are small: just over the default index interval,
 # which gives each its own entry. Codecs need more to work on.
 _PLAIN_BATCH_BYTES = 4 * KIB + 256
-_COMPRESSED_BATCH_BYTES = 64 * KIB
+_COMPRESSED_BATCH_BYTES = 128 * KIB
 
 
 def batch_bytes(settings: Settings) -> int:

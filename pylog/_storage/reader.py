@@ -35,7 +35,7 @@ class Reader:
 
     def unpack(
         self, attributes: int, producer: int, offset: int, data: bytes
-    ) -> bytes | str | None:
+    ) -> bytes | memoryview | str | None:
         """A batch's records, None to leave them out, or the reason why they are damaged."""
         if not attributes & CODEC_MASK:
             return data

@@ -41,7 +41,9 @@ class BrokerReader(Reader):
         if self.isolation is Isolation.STABLE:
             shown = selection._replace(stop=min(selection.stop, transactions.stable_offset))
 
-        def unpack(attributes: int, producer: int, offset: int, data: bytes) -> bytes | str | None:
+        def unpack(
+            attributes: int, producer: int, offset: int, data: bytes
+        ) -> bytes | memoryview | str | None:
             hides = attributes & TRANSACTIONAL and self.isolation is not Isolation.UNCOMMITTED
             if hides and (
                 offset >= shown.stop or transactions.fate(producer, offset) is not Fate.COMMITTED
