@@ -156,7 +156,10 @@ class LocalTopic(NativeTopic, Topic):
 
     def sync(self) -> None:
         self._log.storage.check_writable()
-        for part in self._log.partitions():
+        parts = self._log.partitions()
+        for part in parts[1:]:
+            part.handle.prepare_checkpoint()
+        for part in parts:
             part.handle.checkpoint()
 
     def _trim_target(self, index: int, spot: Spot) -> int:

@@ -87,6 +87,8 @@ class Storage:
         written = [partition for partition in partitions if partition.handle.has_appended()]
         failures = []
         try:
+            for partition in written[1:]:
+                partition.handle.prepare_checkpoint()
             for partition in written:
                 try:
                     partition.handle.finish()
