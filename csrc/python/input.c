@@ -100,14 +100,17 @@ static bool encode_count(Py_ssize_t count, pl_buffer *encoded) {
     return true;
 }
 
+static bool refuse_changed_headers(void) {
+    return PyErr_Format(PyExc_ValueError, "the headers changed while they were read");
+}
+
 static bool encode_dict(PyObject *headers, int64_t limit_bytes, pl_buffer *encoded) {
     Py_ssize_t left = PyDict_GET_SIZE(headers), position = 0;
     bool done = encode_count(left, encoded);
     for (PyObject *name, *value; done && left > 0; left--)
         done = PyDict_Next(headers, &position, &name, &value)
                    ? encode_header(name, value, limit_bytes, encoded)
-                   : PyErr_Format(PyExc_ValueError, "the headers changed while they were read") !=
-                         NULL;
+                   : refuse_changed_headers();
     return done;
 }
 
@@ -119,9 +122,10 @@ static bool encode_pair(PyObject *item, int64_t limit_bytes, pl_buffer *encoded)
     return encode_header(pair[0], pair[1], limit_bytes, encoded);
 }
 
+/* A list or a tuple. */
 static PyObject *list_headers(PyObject *headers) {
     if (PyList_CheckExact(headers) || PyTuple_CheckExact(headers))
-        return PySequence_List(headers);
+        return Py_NewRef(headers);
     if (PyUnicode_Check(headers) || PyObject_CheckBuffer(headers) ||
         (!Py_TYPE(headers)->tp_iter && !PySequence_Check(headers)))
         return PyErr_Format(PyExc_TypeError, "headers must be a mapping or pairs, not %s",
@@ -136,9 +140,12 @@ static PyObject *list_headers(PyObject *headers) {
 
 static bool encode_pairs(PyObject *headers, int64_t limit_bytes, pl_buffer *encoded) {
     PyObject *items = list_headers(headers);
-    bool done = items && encode_count(PyList_GET_SIZE(items), encoded);
-    for (Py_ssize_t i = 0; done && i < PyList_GET_SIZE(items); i++)
-        done = encode_pair(PyList_GET_ITEM(items, i), limit_bytes, encoded);
+    Py_ssize_t count = items ? PySequence_Fast_GET_SIZE(items) : 0;
+    bool done = items && encode_count(count, encoded);
+    for (Py_ssize_t i = 0; done && i < count; i++)
+        done = i < PySequence_Fast_GET_SIZE(items)
+                   ? encode_pair(PySequence_Fast_GET_ITEM(items, i), limit_bytes, encoded)
+                   : refuse_changed_headers();
     Py_XDECREF(items);
     return done;
 }

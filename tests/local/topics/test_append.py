@@ -77,6 +77,20 @@ def test_a_list_emptied_during_the_call_is_an_error_and_no_crash(topic):
     assert values_of(topic) == []
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="only then can reading a value run Python")
+@pytest.mark.parametrize("kind", [list, dict])
+def test_headers_emptied_during_the_call_are_an_error_and_no_crash(topic, kind):
+    class Meddler:
+        def __buffer__(self, flags):
+            headers.clear()
+            return memoryview(b"x")
+
+    headers = kind((f"name {number}", Meddler()) for number in range(9))
+    with pytest.raises(ValueError, match="the headers changed"):
+        topic.append(b"value", headers=headers)
+    assert values_of(topic) == []
+
+
 GRID = np.arange(60, dtype="<i4").reshape(5, 4, 3)
 POINTS = np.array([(1, 0.5), (2, 1.5), (3, 2.5)], [("id", ">u2"), ("x", "<f8")])
 ARRAYS = {
