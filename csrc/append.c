@@ -174,7 +174,7 @@ static pl_status append_rolling(pl_write *write, int64_t now_ms, pl_error *error
 static pl_status append_locked(pl_write *write, pl_error *error) {
     pl_partition_page *page = write->partition->page;
     PL_TRY(pl_write_admit(write, error));
-    int64_t now_ms = pl_io.now_ms();
+    int64_t now_ms = write->now_ms ? write->now_ms : pl_io.now_ms();
     pl_summary written = pl_cell_read_own(&page->written);
     if (!is_old(&written, write->limits, now_ms) &&
         !overflows(&written, write->limits, write->size_bytes, write->records))

@@ -20,6 +20,7 @@ typedef struct {
     size_t size_bytes;
     int64_t records;
     int64_t min_timestamp;
+    int64_t now_ms;         /* The time, if the caller has just read it, or else 0. */
     const pl_guard *guards; /* Checked under the lock: PL_FENCED unless all hold. */
     size_t guard_count;
 

@@ -170,21 +170,35 @@ bool py_route_read(py_route *route, PyObject *const *fields, py_input *input) {
            py_read_timestamp(fields[3], &record->timestamp);
 }
 
-static PyObject *new_position(int32_t partition, int64_t offset) {
-    PyTypeObject *type = py_bound.position_type;
-    PyObject *first = PyLong_FromLong(partition), *second = PyLong_FromLongLong(offset);
-    PyObject *position = NULL;
-    /* Later tuples cache their hash, which only their own code sets up. */
 #if PY_VERSION_HEX < 0x030e0000
-    if (first && second && (position = type->tp_alloc(type, 2))) {
-        PyTuple_SET_ITEM(position, 0, Py_NewRef(first));
-        PyTuple_SET_ITEM(position, 1, Py_NewRef(second));
+/* Most callers drop their Position, so the last one is filled again if it can be, as zip() does. */
+static PyObject *position_of(PyObject *partition, PyObject *offset) {
+    static PyObject *last;
+    if (!last || Py_REFCNT(last) > 1) {
+        PyObject *fresh = py_bound.position_type->tp_alloc(py_bound.position_type, 2);
+        if (!fresh)
+            return NULL;
+        Py_XSETREF(last, fresh);
     }
+    PyObject **items = ((PyTupleObject *)last)->ob_item;
+    Py_XSETREF(items[0], Py_NewRef(partition));
+    Py_XSETREF(items[1], Py_NewRef(offset));
+    return Py_NewRef(last);
+}
 #else
-    PyObject *arguments = first && second ? Py_BuildValue("((OO))", first, second) : NULL;
-    position = arguments ? PyTuple_Type.tp_new(type, arguments, NULL) : NULL;
+/* Later tuples cache their hash, which only their own code sets up. */
+static PyObject *position_of(PyObject *partition, PyObject *offset) {
+    PyObject *arguments = Py_BuildValue("((OO))", partition, offset);
+    PyObject *position =
+        arguments ? PyTuple_Type.tp_new(py_bound.position_type, arguments, NULL) : NULL;
     Py_XDECREF(arguments);
+    return position;
+}
 #endif
+
+static PyObject *new_position(int32_t partition, int64_t offset) {
+    PyObject *first = PyLong_FromLong(partition), *second = PyLong_FromLongLong(offset);
+    PyObject *position = first && second ? position_of(first, second) : NULL;
     Py_XDECREF(first);
     Py_XDECREF(second);
     return position;
@@ -206,8 +220,9 @@ PyObject *py_route_append(py_route *self, PyObject *const *fields) {
     if (index < 0)
         return NULL;
     py_job job;
-    bool stored = py_job_init(&job, self, index, &lane) &&
-                  py_run_jobs(&(pl_write *){&job.write}, 1, false, true);
+    bool stored = py_job_init(&job, self, index, &lane);
+    job.write.now_ms = fields[3] == Py_None ? input.record.timestamp : 0;
+    stored = stored && py_run_jobs(&(pl_write *){&job.write}, 1, false, true);
     pl_buffer_free(&job.compressed);
     pl_buffer_free(&lane.builder.output);
     return stored ? new_position(index, lane.first_offset) : NULL;

@@ -91,6 +91,7 @@ bool py_run_jobs(pl_write **jobs, size_t count, bool atomic, bool wait) {
         PyEval_RestoreThread(thread);
         if (status == PL_OK)
             break;
+        jobs[0]->now_ms = 0; /* Stale by the next attempt. */
         if (clear_the_way((py_job *)(failed ? failed : jobs[0]), &error, &waiting_since_ns))
             continue;
         /* A damaged partition keeps the journal from being reset. Plain appends can do without. */

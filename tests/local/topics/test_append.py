@@ -91,6 +91,14 @@ def test_headers_emptied_during_the_call_are_an_error_and_no_crash(topic, kind):
     assert values_of(topic) == []
 
 
+def test_a_position_that_is_kept_stays_as_it_was(topic):
+    kept = {topic.append(b"kept")}
+    for _ in range(3):
+        assert topic.append(b"dropped") not in kept
+    assert kept == {(0, 0)}
+    assert topic.append(b"last") in {(0, 4)}
+
+
 GRID = np.arange(60, dtype="<i4").reshape(5, 4, 3)
 POINTS = np.array([(1, 0.5), (2, 1.5), (3, 2.5)], [("id", ">u2"), ("x", "<f8")])
 ARRAYS = {
