@@ -14,9 +14,8 @@ from .tables import short, times
 # On a card of its own colour, so that it reads the same on a light page and a dark one.
 _CARD, _INK, _FAINT = "#ffffff", "#1f2328", "#656d76"
 _OURS, _THEIRS, _BEATEN = "#0969da", "#afb8c1", "#cf222e"
-_MET, _MISSED = "#1a7f37", "#9a6700"
 _COLUMNS = 3
-_ROOM = 1.2  # For the label after the longest bar
+_ROOM = 1.3  # For the label after the longest bar
 
 
 def draw(rows: Sequence[Comparison], path: Path) -> None:
@@ -34,8 +33,8 @@ def draw(rows: Sequence[Comparison], path: Path) -> None:
         fontweight="bold",
     )
     figure.supxlabel(
-        "Red: a peer wins. The limit is a bare write, a bare write with fdatasync, or"
-        " a read of memory; an arrow means that it is off the scale.",
+        "Percentages are of pylog's rate in the same rounds. The limit is a bare write, a bare"
+        " write with fdatasync, or a read of memory; an arrow means off the scale.",
         color=_FAINT,
         fontsize=9,
     )
@@ -52,27 +51,32 @@ def draw(rows: Sequence[Comparison], path: Path) -> None:
 
 
 def _draw_race(axes: Axes, row: Comparison) -> None:
-    """Each store is shown at its best setting.
+    """Each store is shown at its best setting, and as a share of pylog's rate.
 
-    A bar is pylog's rate over the median ratio to that rival, so that it agrees with the verdict.
+    Rivals run in different rounds, and a machine's speed drifts, so their own rates do not compare.
     """
     best: dict[str, float] = {}
     for rival in row.rivals:
         if rival.role == "peer":
             store = without_settings(rival.name)
-            best[store] = max(best.get(store, 0), row.pylog / rival.ratio)
-    bars = {"pylog": row.pylog} | dict(sorted(best.items(), key=lambda bar: -bar[1]))
-    colours = [_OURS if row.ratio >= 1 else _BEATEN] + [_THEIRS] * len(best)
-    _draw_bars(axes, list(bars), list(bars.values()), list(map(short, bars.values())), colours)
+            best[store] = max(best.get(store, 0), 1 / rival.ratio)
+    shares = dict(sorted(best.items(), key=lambda bar: -bar[1]))
+    labels = [f"{short(row.pylog)}/s", *map(_percent, shares.values())]
+    colour = _OURS if row.ratio >= 1 else _BEATEN
+    colours = [colour] + [_THEIRS] * len(shares)
+    _draw_bars(axes, ["pylog", *shares], [1, *shares.values()], labels, colours)
 
     bare = row.fastest("limit")
     assert bare
-    limit, longest = row.pylog / bare.ratio, max(bars.values())
+    limit, longest = 1 / bare.ratio, max(1, *shares.values())
     in_view = limit < 3 * longest
     axes.set_xlim(0, max(longest * _ROOM, limit * 1.03 if in_view else 0))
-    _mark_limit(axes, limit if in_view else None, f"limit {short(limit)}")
-    verdict = f"{times(row.ratio)} {without_settings(row.baseline.name)}; target {row.target:g}x"
-    _head(axes, row.name, f"{verdict} {'met' if row.met else 'missed'}", bool(row.met))
+    _mark_limit(axes, limit if in_view else None, f"limit {_percent(limit)}")
+    _head(axes, row.name, f"{times(row.ratio)} {without_settings(row.baseline.name)}", colour)
+
+
+def _percent(share: float) -> str:
+    return f"{share:,.0%}" if share >= 0.01 else f"{share:.1%}"
 
 
 def _draw_codecs(axes: Axes, rows: Sequence[Comparison]) -> None:
@@ -84,9 +88,8 @@ def _draw_codecs(axes: Axes, rows: Sequence[Comparison]) -> None:
     _draw_bars(axes, names, [row.ratio for row in rows], labels, [_OURS] * len(rows))
     axes.set_xlim(0, max(1.03, *(row.ratio + 0.3 for row in rows)))
     _mark_limit(axes, 1, "bare codec")
-    missed = sum(not row.met for row in rows)
-    outcome = f"missed in {missed} of {len(rows)}" if missed else "met in all"
-    _head(axes, "Compressed vs the bare codec", f"target {rows[0].target:g}x {outcome}", not missed)
+    spread = " to ".join(times(pick(row.ratio for row in rows)) for pick in (min, max))
+    _head(axes, "Compressed vs the bare codec", spread, _OURS)
 
 
 def _draw_bars(
@@ -110,10 +113,10 @@ def _mark_limit(axes: Axes, position: float | None, label: str) -> None:
     axes.text(position, 0.03, f"{label} ", transform=place, ha="right", color=_FAINT, fontsize=9)
 
 
-def _head(axes: Axes, title: str, verdict: str, met: bool) -> None:
+def _head(axes: Axes, title: str, verdict: str, verdict_colour: str) -> None:
     for text, rise, colour, size in (
         (title.replace("`", "").replace(", against", " vs"), 17, _INK, 10),
-        (verdict, 3, _MET if met else _MISSED, 9.5),
+        (verdict, 3, verdict_colour, 9.5),
     ):
         axes.annotate(
             text,

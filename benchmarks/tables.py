@@ -1,6 +1,7 @@
 """Lay results out as tables, for a terminal and for the manual."""
 
 from collections.abc import Iterator, Sequence
+from decimal import ROUND_DOWN, Decimal
 from typing import TypeVar
 
 from .results import STORES, Comparison, Cost, Figure, Results, Row, without_settings
@@ -56,7 +57,9 @@ def short(number: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.2f}x" if ratio < 10 else f"{ratio:.1f}x"
+    """Rounded down, so that a near miss does not read as its target."""
+    step = Decimal("0.01" if ratio < 10 else "0.1")
+    return f"{Decimal(str(ratio)).quantize(step, ROUND_DOWN)}x"
 
 
 def _amount(number: float) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from .publish import BEGIN, DOCS, END, publish
 from .results import Comparison, Cost, Figure, Rate, Results, Row
-from .tables import as_markdown, as_text
+from .tables import as_markdown, as_text, times
 
 RIVALS = [
     Rate("sqlite3 (4K pages)", "peer", 1e3, 3, [2.9, 3.1], 3),
@@ -52,6 +52,10 @@ def test_a_workload_is_one_line_judged_against_the_fastest_peer() -> None:
         " | 4k/s | 1.50x lmdb | 6k/s |"
     ) in lines
     assert "| heap | 2 MiB | 3 MiB met |" in lines
+
+
+def test_a_ratio_is_never_rounded_up() -> None:
+    assert list(map(times, [0.699, 0.7, 1.1, 14.56])) == ["0.69x", "0.70x", "1.10x", "14.5x"]
 
 
 def test_the_summary_names_each_store_that_wins_and_each_miss() -> None:
