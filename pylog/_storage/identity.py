@@ -135,7 +135,7 @@ def establish(directory: Directory, *, create: bool) -> None:
         _refuse_partition(directory)
     _refuse_if_taken(directory)
     if not create and not check(directory):
-        raise StorageError(errno.ENOENT, "there is no pylog store in", directory.path)
+        raise StorageError(errno.ENOENT, "it holds no pylog store", directory.path)
     if directory.readonly:
         return
     with directory.lock(CATALOG_LOCK):

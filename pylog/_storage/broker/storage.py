@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from dataclasses import replace
 from pylog._errors import CorruptLog
 from pylog._native.directory import Directory, Guard, ignoring
 from pylog._native.partitions import read_state
+from pylog._native.status import as_storage_error
 from pylog._storage import catalog, identity, names
 from pylog._storage.broker import sidecars
 from pylog._storage.broker.layout import parse_partition_name
@@ -78,11 +80,18 @@ class BrokerCatalog(CatalogFile):
         for name in self._directory.list():
             parsed = parse_partition_name(name)
             is_served = parsed is not None and parsed.state is None
-            if parsed and is_served and os.path.isdir(os.path.join(self._directory.path, name)):
+            if parsed and is_served and self._is_directory(name):
                 place = parsed.topic, parsed.partition
                 stated = None if place in flushed else stated_site(self._directory, name)
                 sites[place] = stated or Site(name, starts.get(place, 0), flushed.get(place))
         return dict(sorted(sites.items()))
+
+    def _is_directory(self, name: str) -> bool:
+        """Not by os.path.isdir, which would hide a partition on any failure."""
+        path = os.path.join(self._directory.path, name)
+        with ignoring(errno.ENOENT, errno.ENOTDIR, errno.ELOOP), as_storage_error("stat", path):
+            return stat.S_ISDIR(os.stat(path).st_mode)
+        return False
 
     def _describe(self, sites: Sites) -> Catalog:
         """A broker keeps no settings beside its data. Only compaction leaves a trace."""
