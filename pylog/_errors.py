@@ -57,7 +57,10 @@ class OffsetOutOfRange(Error):
 
 
 class RecordTooLarge(Error):
-    """A record passes `max_message_bytes`, or a transaction `max_transaction_bytes`."""
+    """A record passes `max_message_bytes`, or a transaction `max_transaction_bytes`.
+
+    Or one write is more than a `retain_for` topic's partition holds, even when it is empty.
+    """
 
 
 class TopicFull(Error):
