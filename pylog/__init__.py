@@ -1,6 +1,5 @@
 """Kafka's log as an embedded library. Start with `pylog.open`."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from pylog._api.batch import Batch
@@ -78,10 +77,23 @@ for _name in __all__:
 
 if TYPE_CHECKING:
     from pylog import aio as aio
+
+    __version__: str
 else:
 
     def __getattr__(name):
-        """`pylog.aio` works after a plain `import pylog`, which does not pay for asyncio."""
-        if name != "aio":
-            raise AttributeError(f"module 'pylog' has no attribute {name!r}")
-        return importlib.import_module("pylog.aio")
+        """`aio` and `__version__` are slow to load, so `import pylog` does not pay for them."""
+        if name == "aio":
+            import importlib
+
+            return importlib.import_module("pylog.aio")
+        if name == "__version__":
+            from contextlib import suppress
+            from importlib import metadata
+
+            with suppress(metadata.PackageNotFoundError):  # A copy that was never installed.
+                return metadata.version("pylog-store")
+        raise AttributeError(f"module 'pylog' has no attribute {name!r}")
+
+
+del TYPE_CHECKING

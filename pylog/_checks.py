@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -39,10 +40,19 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
 
 
 def check_callable(name: str, value: T) -> T:
-    """None passes too."""
+    """None passes too. A coroutine function does not, since nothing would run what it returns."""
     if value is not None and not callable(value):
         raise TypeError(f"{name} must be callable, not {type(value).__name__}")
+    if is_async(value):
+        raise TypeError(f"{name} must be a plain function: an async one would never be awaited")
     return value
+
+
+def is_async(function: object) -> bool:
+    return callable(function) and any(
+        inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
+        for each in (function, type(function).__call__)
+    )
 
 
 def check_label(name: str, value: Any) -> str:

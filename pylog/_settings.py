@@ -127,6 +127,10 @@ _CHECKS: dict[str, Check] = {
 }
 
 
+def _is_limit(name: str) -> bool:
+    return _DEFAULTS[name] is None and name.endswith(("_ms", "_bytes"))
+
+
 def check_config(
     config: Mapping[str, Any], *, store_wide: bool = False, replicated: bool = False
 ) -> dict[str, Any]:
@@ -136,11 +140,13 @@ def check_config(
         if name == "partitions":
             raise ValueError("there is no setting 'partitions': add some with the topic's grow()")
         if name not in _CHECKS:
-            nearest = difflib.get_close_matches(name, _CHECKS, n=1, cutoff=0.3)
+            nearest = difflib.get_close_matches(name, [*_CHECKS, "partitions"], n=1, cutoff=0.3)
             hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
             raise ValueError(f"there is no setting {name!r}{hint}")
         if name in STORE_ONLY and not store_wide:
             raise ValueError(f"{name} belongs to the whole store: pass it to set_defaults()")
+        if isinstance(value, int) and value == -1 and _is_limit(name):  # Kafka's "no limit".
+            raise ValueError(f"{name} cannot be -1: for no limit, pass None")
         checked[name] = None if value is None else _CHECKS[name](name, value)
         if name in _COPIES and not replicated and checked[name] not in (None, 1):
             raise Unsupported(

@@ -18,14 +18,15 @@ class Position(NamedTuple):
     offset: int
 
 
-class Removed(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Removed:
     """What a trim or a round of maintenance took out of a topic."""
 
     records: int
     size_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PartitionInfo:
     """A partition at one moment. It holds the offsets from `start` up to but excluding `end`.
 
@@ -43,7 +44,7 @@ class PartitionInfo:
     isr: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Broker:
     """A live server of a Kafka cluster. The controller is the one that takes admin requests."""
 
@@ -54,7 +55,7 @@ class Broker:
     is_controller: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Member:
     """A live consumer in a group. `host` and `pid` are for people; nothing depends on them."""
 

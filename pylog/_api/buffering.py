@@ -39,6 +39,9 @@ class ReadyRoutes(Routes, Protocol):
     def ready_route(self, name: str) -> Route | None:
         """The route, if it can be had without waiting."""
 
+    def leads_to(self, route: Route, topic: Topic) -> bool:
+        """Whether it is this very topic's, and not another's of the same name. Never waits."""
+
 
 class Outbox(Staging):
     """Records for one topic."""
@@ -74,7 +77,8 @@ class BufferedProducer(NativeProducer, Producer):
         self._failure: Exception | None = None
         self._running = False
 
-    def _make_way(self, name: str) -> None:
+    def _make_way(self, topic: str | Topic) -> None:
+        name = self._routes.name_of(topic)
         if self._is_full():
             self._write_all()
         self._routes.route(name)
@@ -98,10 +102,17 @@ class BufferedProducer(NativeProducer, Producer):
             self._shortcuts[topic] = outbox
             return outbox
 
-    def _would_wait(self, name: str) -> bool:
+    def _would_wait(self, topic: str | Topic) -> bool:
+        if isinstance(topic, str):
+            return self._ready_route(topic) is None
+        route = self._ready_route(topic.name) if isinstance(topic, Topic) else None
+        return route is None or not self._routes.leads_to(route, topic)
+
+    def _ready_route(self, name: str) -> Route | None:
+        """The route that a send would take, unless it would wait."""
         if (outbox := self._open.get(name)) is not None and outbox.route.is_current:
-            return False
-        return self._routes.ready_route(name) is None or self._is_full()
+            return outbox.route
+        return None if self._is_full() else self._routes.ready_route(name)
 
     def _check(self) -> None:
         if self._closed:

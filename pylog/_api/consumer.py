@@ -22,6 +22,7 @@ from pylog._api.fetcher import Fetched, Fetcher
 from pylog._api.follower import UNPLACED, Follower
 from pylog._api.places import Place
 from pylog._api.subscription import Options, Subscription
+from pylog._api.topic import Owner, Topic
 from pylog._checks import check_number
 from pylog._closing import Closing
 from pylog._errors import Closed, DecodeError, Fenced, OffsetOutOfRange
@@ -45,7 +46,7 @@ class Consumer(Closing):
 
     def __init__(
         self,
-        store: object,
+        store: Owner,
         subscription: Subscription[Any],
         assignment: Assignment[Any],
         fetcher: Fetcher[Any],
@@ -254,7 +255,7 @@ class Consumer(Closing):
         with suppress(Fenced):
             self._commit(self._claim(None))
 
-    def seek(self, to: Place, *, topic: str | None = None) -> None:
+    def seek(self, to: Place, *, topic: str | Topic | None = None) -> None:
         """Move the assigned partitions, or those of one topic. Commits nothing."""
         if to is None:
             raise TypeError("to must name a place")
@@ -262,9 +263,9 @@ class Consumer(Closing):
         with self._assignment.lock:
             counts = self._subscription.counts()
             if topic is not None:
-                if topic not in counts:
-                    raise ValueError(f"this consumer does not read topic {topic!r}")
-                counts = {topic: counts[topic]}
+                if (name := self._store._name_of(topic)) not in counts:
+                    raise ValueError(f"this consumer does not read topic {name!r}")
+                counts = {name: counts[name]}
             spots = places.parse_place(to, "to", counts)
             self._choose(spots.offsets)
             self._assignment.prepare_to_seek()
@@ -286,6 +287,10 @@ class Consumer(Closing):
         self._set_paused(partitions, False)
 
     def _set_paused(self, partitions: Partitions | None, paused: bool) -> None:
+        if partitions is not None and not _is_several(partitions):
+            raise TypeError(
+                f"partitions must be a list, such as [0] or [('orders', 0)], not {partitions!r}"
+            )
         self._start()
         for follower in self._choose(partitions):
             follower.paused = paused
@@ -369,3 +374,10 @@ class Consumer(Closing):
             self._ahead, self._fetched = [], []
             self._fetcher.close()
             self._assignment.close()
+
+
+def _is_several(partitions: object) -> bool:
+    """As against one partition, or a topic's name."""
+    if isinstance(partitions, tuple):
+        return not any(isinstance(each, str) for each in partitions)
+    return isinstance(partitions, Iterable) and not isinstance(partitions, str | bytes)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from pylog._api import places
 from pylog._api.places import Place, Spot
-from pylog._checks import check_topic_name
+from pylog._api.topic import Owner, Topic
 from pylog._errors import Unavailable
 from pylog._values import Member, Offsets, TopicPartition
 
@@ -15,7 +15,8 @@ from pylog._values import Member, Offsets, TopicPartition
 class Group(ABC):
     """Get one from `Store.group`. A group that does not exist is one with nothing in it."""
 
-    def __init__(self, name: str, store: object) -> None:
+    def __init__(self, name: str, store: Owner | None) -> None:
+        """Maintenance gives no store, since it must not keep that from being collected."""
         self._name = name
         self._store = store
 
@@ -39,7 +40,7 @@ class Group(ABC):
         """How many offsets each partition of the group's topics has left, committed to or not."""
 
     @abstractmethod
-    def seek(self, to: Place, *, topic: str | None = None) -> None:
+    def seek(self, to: Place, *, topic: str | Topic | None = None) -> None:
         """Commit a place, in one topic or in all of the group's. Only while it has no member."""
 
     @abstractmethod
@@ -52,11 +53,12 @@ class Group(ABC):
                 f"cannot {action} group {self.name!r} while it has members; it has {members}"
             )
 
-    def _spots(self, to: Place, topic: str | None) -> dict[TopicPartition, Spot]:
+    def _spots(self, to: Place, topic: str | Topic | None) -> dict[TopicPartition, Spot]:
         if to is None:
             raise TypeError("to must name a place")
+        assert self._store is not None
         named = {key[0] for key in to if isinstance(key, tuple)} if isinstance(to, Mapping) else ()
-        names = [check_topic_name(name) for name in ([topic] if topic is not None else named)]
+        names = [self._store._name_of(each) for each in ([topic] if topic is not None else named)]
         if not (names := names or self._topics(self.offsets())):
             raise ValueError(f"group {self.name!r} has no topic yet: say which with topic=")
         counts = {name: self._count_partitions(name) for name in names}
@@ -69,7 +71,7 @@ class Group(ABC):
         }
 
     @abstractmethod
-    def _resolve(self, to: Place, topic: str | None) -> Offsets:
+    def _resolve(self, to: Place, topic: str | Topic | None) -> Offsets:
         """What seek() would commit."""
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
@@ -60,7 +60,10 @@ def check_offset(offset: Any) -> int:
 def parse_place(
     place: Any, name: str, topics: Mapping[str, int], only_partition: int | None = None
 ) -> Spots:
-    """`topics` gives the partition count of each topic meant. Offsets of others are passed over."""
+    """`topics` gives the partition count of each topic meant.
+
+    Offsets of others are passed over, unless they are all that it has: that is a misspelling.
+    """
     if place is None:
         return NOWHERE
     if isinstance(place, str):
@@ -96,7 +99,17 @@ def _parse_offsets(
             raise ValueError(f"with several topics, the keys of {name} must be (topic, partition)")
         if topic in topics:
             offsets[topic, check_partition(topic, topics[topic], partition)] = check_offset(offset)
+    if place and not offsets:
+        raise ValueError(
+            f"the offsets given as {name} are for {_some(key[0] for key in place)}, "
+            f"and none is for {_some(topics)}"
+        )
     return offsets
+
+
+def _some(topics: Iterable[str]) -> str:
+    names = sorted(set(topics))
+    return ", ".join(map(repr, names[:8])) + (" and more" if len(names) > 8 else "")
 
 
 def out_of_range(partition: str, start: int, end: int, offset: int) -> OffsetOutOfRange:

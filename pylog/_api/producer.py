@@ -52,6 +52,9 @@ class Producer(Closing):
     _caller_makes_way = False
     """For asyncio, which sees to a full buffer in another thread, before it sends."""
 
+    def __repr__(self) -> str:
+        return "<pylog.Producer>"
+
     @abstractmethod
     def send(
         self,
@@ -82,12 +85,12 @@ class Producer(Closing):
         self.close()
 
     @abstractmethod
-    def _would_wait(self, name: str) -> bool:
+    def _would_wait(self, topic: str | Topic) -> bool:
         """Whether a send to this topic might wait for the disk or the network."""
 
     @abstractmethod
-    def _make_way(self, name: str) -> None:
-        """All of a send that may wait."""
+    def _make_way(self, topic: str | Topic) -> None:
+        """All of a send that may wait, the check of the topic included."""
 
     @abstractmethod
     def _flush(self) -> None:

@@ -186,6 +186,10 @@ class Store(Closing):
         """False, with nothing changed, if the topic exists."""
 
     @abstractmethod
+    def _name_of(self, topic: str | Topic) -> str:
+        """Raises for a Topic that is another store's, or has been deleted."""
+
+    @abstractmethod
     def _topic_names(self) -> Iterable[str]: ...
 
     @abstractmethod

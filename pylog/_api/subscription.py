@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,7 +13,14 @@ from pylog._api.fetcher import F
 from pylog._api.follower import Follower
 from pylog._api.places import Moment, Place
 from pylog._api.topic import Topic
-from pylog._checks import check_callable, check_choice, check_flag, check_label, check_number
+from pylog._checks import (
+    check_callable,
+    check_choice,
+    check_flag,
+    check_label,
+    check_number,
+    is_async,
+)
 from pylog._storage.commits import Bookmark
 from pylog._times import INT64_MAX
 from pylog._values import TopicPartition
@@ -49,15 +55,15 @@ class Options:
             check_label("group", self.group)
         if check_flag("auto_commit", self.auto_commit) and self.group is None:
             raise ValueError("auto_commit needs a group")
-        check_choice("auto_offset_reset", self.auto_offset_reset, ("earliest", "latest", "none"))
-        check_choice("on_data_loss", self.on_data_loss, ("raise", "skip"))
+        check_choice("auto_offset_reset", self.auto_offset_reset, get_args(Reset))
+        check_choice("on_data_loss", self.on_data_loss, get_args(OnDataLoss))
         check_choice("assignor", self.assignor, get_args(Assignor))
         self.poll_interval_ms = check_number("max_poll_interval_ms", self.max_poll_interval_ms, 1)
+        for name in ("on_assign", "on_revoke"):
+            if is_async(getattr(self, name)):
+                raise TypeError(f"{name} is a coroutine function, which only pylog.aio can run")
         for name in ("on_assign", "on_revoke", "key_deserializer", "value_deserializer"):
             check_callable(name, getattr(self, name))
-        for name in ("on_assign", "on_revoke"):
-            if inspect.iscoroutinefunction(getattr(self, name)):
-                raise TypeError(f"{name} is a coroutine function, which only pylog.aio can run")
 
 
 def list_topics(topics: str | Topic | Iterable[str | Topic]) -> list[str | Topic]:

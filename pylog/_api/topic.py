@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from pylog._api import places
 from pylog._api.inputs import Data, Headers
@@ -96,7 +97,8 @@ class Topic(ABC):
         starts = places.parse_place(start, "start", {self.name: count}, only)
         stops = places.parse_place(stop, "stop", {self.name: count}, only)
         indexes = range(count) if only is None else (only,)
-        return self._scan(indexes, starts, stops, wanted, on_damage)
+        report = None if on_damage is None else _heeded(on_damage)
+        return self._scan(indexes, starts, stops, wanted, report)
 
     @abstractmethod
     def get(self, offset: int, *, partition: int | None = None) -> Record:
@@ -200,6 +202,23 @@ class Topic(ABC):
 
     @abstractmethod
     def _trim(self, targets: dict[int, int]) -> Removed: ...
+
+
+class Owner(Protocol):
+    """A store, as far as its consumers and groups need know it."""
+
+    def _name_of(self, topic: str | Topic) -> str: ...
+
+
+def _heeded(on_damage: Callable[[Damage], object]) -> Callable[[Damage], None]:
+    """A lambda can hide a coroutine function, and the damage would then go unheard."""
+
+    def report(damage: Damage) -> None:
+        if inspect.iscoroutine(result := on_damage(damage)):
+            result.close()
+            raise TypeError(f"on_damage returned a coroutine, which nothing awaits, for {damage}")
+
+    return report
 
 
 def _key_bytes(key: Any) -> bytes | None:

@@ -53,6 +53,10 @@ class Transaction(ABC):
         self._doom: Error | None = None
         self._fenced: list[Consumer] = []
 
+    def __repr__(self) -> str:
+        numbered = "" if self._id is None else f" {self._id!r}, sequence {self._sequence}"
+        return f"<pylog.Transaction{numbered}>"
+
     @property
     def duplicate(self) -> bool:
         """Whether its sequence had been seen, so nothing was stored. False until the block ends."""
@@ -92,9 +96,9 @@ class Transaction(ABC):
         staging = self._stagings.get(topic)
         return topic, self._routes.route(topic) if staging is None else staging.route
 
-    def _try_to_route(self, topic: str) -> bool:
-        """Whether appends to this topic are sure not to wait for the network."""
-        return True
+    def _try_to_route(self, topic: str | Topic) -> str | None:
+        """The topic's name, if checking it and appending to it need not wait for the network."""
+        return self._routes.name_of(topic)
 
     def _grow(self, size_bytes: int) -> None:
         """Catching the error does not let the rest commit without what did not fit."""

@@ -28,12 +28,18 @@ class Context:
     def name_of(self, topic: str | Topic) -> str:
         if isinstance(topic, str) or not isinstance(topic, Topic):
             return check_topic_name(topic)
+        layout, route = self.layout_of(topic), self.catalog.ready_route(topic.name)
+        if route is None or describe(route).layout != layout:
+            self.catalog.refresh(layout)
+        return topic.name
+
+    def layout_of(self, topic: Topic) -> Layout:
         if not isinstance(topic, Bound) or topic._context.connection.url != self.connection.url:
             raise ValueError(f"topic {topic.name!r} belongs to another store")
-        route = self.catalog.ready_route(topic.name)
-        if route is None or describe(route).layout != topic._layout:
-            self.catalog.refresh(topic._layout)
-        return topic.name
+        return topic._layout
+
+    def leads_to(self, route: Route, topic: Topic) -> bool:
+        return describe(route).layout == self.layout_of(topic)
 
     def ready_route(self, name: str) -> Route | None:
         """The route, if it can be had without asking the cluster."""

@@ -11,6 +11,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError
 from pylog._api.consumer import Consumer
 from pylog._api.group import Group
 from pylog._api.places import Place
+from pylog._api.topic import Owner, Topic
 from pylog._cluster import errors, offsets
 from pylog._cluster.connection import Connection
 from pylog._cluster.context import Context
@@ -26,7 +27,7 @@ _CLIENT_ID = re.compile(r"pylog-([0-9]{1,10})@(.*)")
 
 
 class ClusterGroup(Group):
-    def __init__(self, context: Context, name: str, store: object) -> None:
+    def __init__(self, context: Context, name: str, store: Owner) -> None:
         super().__init__(name, store)
         self._context = context
         self._connection = context.connection
@@ -37,7 +38,11 @@ class ClusterGroup(Group):
             share, own = sorted(offsets.share_of(member)), _CLIENT_ID.fullmatch(member.client_id)
             host, pid = (own[2], int(own[1])) if own else (member.host.lstrip("/"), 0)
             topics = tuple(dict.fromkeys(topic for topic, _ in share))
-            members.append(Member(member.member_id, host, pid, topics, tuple(share)))
+            members.append(
+                Member(
+                    id=member.member_id, host=host, pid=pid, topics=topics, assignment=tuple(share)
+                )
+            )
         return sorted(members, key=lambda member: member.id)
 
     def offsets(self) -> Offsets:
@@ -80,7 +85,7 @@ class ClusterGroup(Group):
     def _count_partitions(self, topic: str) -> int:
         return len(self._context.catalog.layout(topic).partitions)
 
-    def _resolve(self, to: Place, topic: str | None) -> Offsets:
+    def _resolve(self, to: Place, topic: str | Topic | None) -> Offsets:
         spots = self._spots(to, topic)
         surveys = {name: self._survey(name) for name in {name for name, _ in spots}}
         resolved = {}
@@ -89,7 +94,7 @@ class ClusterGroup(Group):
             resolved[name, index] = checked_offset_at(found, index, bounds[index], spot)
         return resolved
 
-    def seek(self, to: Place, *, topic: str | None = None) -> None:
+    def seek(self, to: Place, *, topic: str | Topic | None = None) -> None:
         self._connection.check_writable()
         self._check_empty("seek")
         wanted = [

@@ -69,6 +69,9 @@ class ClusterStore(Store):
         layout = self._context.catalog.layout(check_topic_name(name))
         return ClusterTopic(self._context, layout, self)
 
+    def _name_of(self, topic: str | Topic) -> str:
+        return self._context.name_of(topic)
+
     def _topic_names(self) -> Iterable[str]:
         return self._context.catalog.names()
 
@@ -117,7 +120,13 @@ class ClusterStore(Store):
         )
         controller = found.controller and found.controller.id
         return [
-            Broker(node.id, node.host, node.port, node.rack, node.id == controller)
+            Broker(
+                id=node.id,
+                host=node.host,
+                port=node.port,
+                rack=node.rack,
+                is_controller=node.id == controller,
+            )
             for node in sorted(found.nodes, key=lambda node: node.id)
         ]
 

@@ -191,7 +191,13 @@ class ClusterTopic(Bound):
     def describe(self) -> dict[int, PartitionInfo]:
         placements = self._now().partitions
         return {
-            index: PartitionInfo(held.start, held.stop, 0, 0, None, *placements[index])
+            index: PartitionInfo(
+                start=held.start,
+                end=held.stop,
+                size_bytes=0,
+                segments=0,
+                **placements[index]._asdict(),
+            )
             for index, held in self._held(range(len(placements))).items()
         }
 

@@ -15,6 +15,7 @@ from contextlib import suppress
 from confluent_kafka import KafkaException
 
 from pylog._api.assignment import Claim
+from pylog._api.topic import Topic
 from pylog._api.transaction import Transaction
 from pylog._checks import check_topic_name
 from pylog._cluster import metadata, offsets, sending
@@ -206,9 +207,15 @@ class ClusterTransaction(Transaction):
             if assignment.membership and (places := [each.place for each in claim.bookmarks]):
                 offsets.settled_commits(connection, assignment.membership.group, places, deadline)
 
-    def _try_to_route(self, topic: str) -> bool:
-        if check_topic_name(topic) not in self._stagings and (
-            route := self._context.ready_route(topic)
-        ):
-            self._stagings[topic] = Staging(route)
-        return topic in self._stagings
+    def _try_to_route(self, topic: str | Topic) -> str | None:
+        context = self._context
+        name = (
+            context.layout_of(topic).name if isinstance(topic, Topic) else check_topic_name(topic)
+        )
+        staging = self._stagings.get(name)
+        route = context.ready_route(name) if staging is None else staging.route
+        if route is None or (isinstance(topic, Topic) and not context.leads_to(route, topic)):
+            return None
+        if staging is None:
+            self._stagings[name] = Staging(route)
+        return name

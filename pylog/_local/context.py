@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from functools import cache, partial
-from typing import Protocol
+from typing import Protocol, cast
 
 from pylog._api.topic import Topic, refuse_internal
 from pylog._checks import check_topic_name
@@ -44,6 +44,15 @@ class Context:
             raise ValueError(f"topic {topic.name!r} belongs to another store")
         topic._log.entry()
         return topic.name
+
+    def leads_to(self, route: Route, topic: Topic) -> bool:
+        if type(topic) is not LocalTopic:
+            return False
+        ours, theirs = cast(TopicLog, route.log), topic._log
+        # A backup's topics have the ids of the originals.
+        return ours is theirs or (
+            ours.id == theirs.id and ours.storage.directory.path == theirs.storage.directory.path
+        )
 
     def log(self, topic: str | Topic) -> TopicLog:
         return self.storage.log(self.name_of(topic))

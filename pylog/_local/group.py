@@ -7,6 +7,7 @@ from contextlib import suppress
 from pylog import _native
 from pylog._api.group import Group
 from pylog._api.places import Place
+from pylog._api.topic import Owner, Topic
 from pylog._errors import Unavailable
 from pylog._local import seeking
 from pylog._local.roster import RosterFile, known_groups
@@ -18,7 +19,7 @@ from pylog._values import Member, Offsets
 
 
 class LocalGroup(Group):
-    def __init__(self, storage: Storage, commits: Commits, name: str, store: object) -> None:
+    def __init__(self, storage: Storage, commits: Commits, name: str, store: Owner | None) -> None:
         super().__init__(name, store)
         self._storage = storage
         self._commits = commits
@@ -27,11 +28,11 @@ class LocalGroup(Group):
     def members(self) -> list[Member]:
         return [
             Member(
-                f"{seat.owner:x}",
-                seat.profile["host"],
-                seat.profile["pid"],
-                tuple(seat.profile["topics"]),
-                tuple(sorted(seat.owns)),
+                id=f"{seat.owner:x}",
+                host=seat.profile["host"],
+                pid=seat.profile["pid"],
+                topics=tuple(seat.profile["topics"]),
+                assignment=tuple(sorted(seat.owns)),
             )
             for seat in self._file.live_seats(self._file.read())
         ]
@@ -70,13 +71,15 @@ class LocalGroup(Group):
 
         return directory.lock_and(self._file.lock_name, check)
 
-    def seek(self, to: Place, *, topic: str | None = None) -> None:
+    def seek(self, to: Place, *, topic: str | Topic | None = None) -> None:
         with self._while_empty("seek"):
             staging = self._commits.table.new_staging()
             self._commits.stage(staging, self.name, self._bookmarks(to, topic))
             _native.write((staging,), True, True)
 
-    def _bookmarks(self, to: Place, topic: str | None) -> dict[tuple[TopicLog, int], Bookmark]:
+    def _bookmarks(
+        self, to: Place, topic: str | Topic | None
+    ) -> dict[tuple[TopicLog, int], Bookmark]:
         return {
             ((log := self._storage.log(name)), index): seeking.bookmark_at(
                 log.partition(index), spot
@@ -84,7 +87,7 @@ class LocalGroup(Group):
             for (name, index), spot in self._spots(to, topic).items()
         }
 
-    def _resolve(self, to: Place, topic: str | None) -> Offsets:
+    def _resolve(self, to: Place, topic: str | Topic | None) -> Offsets:
         bookmarks = self._bookmarks(to, topic).items()
         return {(log.name, index): bookmark.offset for (log, index), bookmark in bookmarks}
 

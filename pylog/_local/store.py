@@ -59,6 +59,9 @@ class LocalStore(Store):
     def topic(self, name: str) -> LocalTopic:
         return LocalTopic(self._storage.log(check_topic_name(name)), self._keeper, self)
 
+    def _name_of(self, topic: str | Topic) -> str:
+        return self._context.name_of(topic)
+
     def _topic_names(self) -> Iterable[str]:
         return self._storage.catalog().topics
 

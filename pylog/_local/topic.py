@@ -140,7 +140,13 @@ class LocalTopic(NativeTopic, Topic):
                 raise_damage(damage)
             size_bytes = sum(summary.size_bytes for summary in summaries)
             error = part.handle.maintenance_error
-            return PartitionInfo(view.start, view.end, size_bytes, len(summaries), error)
+            return PartitionInfo(
+                start=view.start,
+                end=view.end,
+                size_bytes=size_bytes,
+                segments=len(summaries),
+                maintenance_error=error,
+            )
 
         return {part.index: describe(part) for part in self._log.partitions()}
 

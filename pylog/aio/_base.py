@@ -53,6 +53,11 @@ class Proxy(Generic[T]):
         self._made: T | None = None
         self._waiting = 0
 
+    def __repr__(self) -> str:
+        if self._made is None:
+            return f"<pylog.aio.{type(self).__name__}, not yet open>"
+        return repr(self._made).replace("pylog.", "pylog.aio.", 1)
+
     async def _get(self) -> T:
         if self._made is None:
             if self._making is None:

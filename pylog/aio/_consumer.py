@@ -25,6 +25,7 @@ from pylog._checks import check_number
 from pylog._times import to_seconds
 from pylog._values import TopicPartition
 from pylog.aio._base import ClosingProxy, Workers
+from pylog.aio._topic import Topic, unwrap
 
 Hook = Callable[[list[TopicPartition]], Any]
 
@@ -37,7 +38,9 @@ _log = logging.getLogger("pylog")
 _in_hook = ContextVar("in_hook", default=False)
 
 
-def open_consumer(store: pylog.Store, topics: list[str], **options: Any) -> pylog.Consumer:
+def open_consumer(
+    store: pylog.Store, topics: list[str | pylog.Topic], **options: Any
+) -> pylog.Consumer:
     """With its first assignment, so that the plain methods need not wait for one.
 
     `on_assign` is left to the first poll, when the caller has a name for the consumer.
@@ -169,8 +172,9 @@ class Consumer(ClosingProxy[pylog.Consumer]):
         work.add_done_callback(lambda _: self._committing.release())
         await asyncio.shield(work)
 
-    async def seek(self, to: Place, *, topic: str | None = None) -> None:
-        await self._call(lambda consumer: consumer.seek(to, topic=topic))
+    async def seek(self, to: Place, *, topic: str | Topic | None = None) -> None:
+        only = None if topic is None else unwrap(topic, self._workers)
+        await self._call(lambda consumer: consumer.seek(to, topic=only))
 
     def pause(self, partitions: Partitions | None = None) -> None:
         self._opened().pause(partitions)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 import pylog
 from pylog._api.places import Place
 from pylog.aio._base import Proxy, Workers
+from pylog.aio._topic import Topic, unwrap
 
 
 class Group(Proxy[pylog.Group]):
@@ -22,6 +23,9 @@ class Group(Proxy[pylog.Group]):
     def name(self) -> str:
         return self._name
 
+    def __repr__(self) -> str:
+        return f"<pylog.aio.Group {self._name!r}>"
+
     async def members(self) -> list[pylog.Member]:
         return await self._call(lambda group: group.members())
 
@@ -31,8 +35,9 @@ class Group(Proxy[pylog.Group]):
     async def lag(self) -> pylog.Offsets:
         return await self._call(lambda group: group.lag())
 
-    async def seek(self, to: Place, *, topic: str | None = None) -> None:
-        await self._call(lambda group: group.seek(to, topic=topic))
+    async def seek(self, to: Place, *, topic: str | Topic | None = None) -> None:
+        only = None if topic is None else unwrap(topic, self._workers)
+        await self._call(lambda group: group.seek(to, topic=only))
 
     async def delete(self) -> None:
         await self._call(lambda group: group.delete())

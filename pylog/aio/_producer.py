@@ -10,7 +10,7 @@ import pylog
 from pylog._api.inputs import Headers
 from pylog._times import Timestamp
 from pylog.aio._base import ClosingProxy, Workers
-from pylog.aio._topic import Topic, name_of
+from pylog.aio._topic import Topic, unwrap
 
 
 class Producer(ClosingProxy[pylog.Producer]):
@@ -37,21 +37,23 @@ class Producer(ClosingProxy[pylog.Producer]):
         partition: int | None = None,
     ) -> None:
         """Waits only while the buffer is full. A send that is cancelled has buffered nothing."""
-        producer, name = self._made, name_of(topic)
-        if producer is None or self._waiting or producer._would_wait(name):
-            producer = await self._make_way(name)
+        producer, target = self._made, unwrap(topic, self._workers)
+        if producer is None or self._waiting or producer._would_wait(target):
+            producer = await self._make_way(target)
+        # A Topic has been checked by now, and a second check might wait.
+        name = target if isinstance(target, str) else target.name
         producer.send(
             name, value, key=key, headers=headers, timestamp=timestamp, partition=partition
         )
 
-    async def _make_way(self, name: str) -> pylog.Producer:
+    async def _make_way(self, topic: str | pylog.Topic) -> pylog.Producer:
         """Sends that wait here go on in the order in which they came."""
         self._waiting += 1
         try:
             async with self._turn:
                 producer = await self._get()
-                while producer._would_wait(name):
-                    await self._workers.run(producer._make_way, name)
+                while producer._would_wait(topic):
+                    await self._workers.run(producer._make_way, topic)
                 return producer
         finally:
             self._waiting -= 1

@@ -19,7 +19,7 @@ from pylog.aio._base import ClosingProxy, Workers
 from pylog.aio._consumer import Consumer, Hook, on_loop, open_consumer
 from pylog.aio._group import Group
 from pylog.aio._producer import Producer
-from pylog.aio._topic import Topic, name_of
+from pylog.aio._topic import Topic, unwrap
 from pylog.aio._transaction import Transaction
 
 
@@ -135,14 +135,13 @@ class Store(ClosingProxy[pylog.Store]):
         value_deserializer: Deserializer | None = None,
     ) -> Consumer:
         """It joins its group, and "latest" is fixed, when it is awaited or first used."""
-        given = [topics] if isinstance(topics, str | bytes | Topic) else topics
-        names = [name_of(topic) for topic in given]
+        given = [topics] if isinstance(topics, str | bytes | Topic) else list(topics)
 
         async def make() -> pylog.Consumer:
             return await self._workers.run(
                 open_consumer,
                 await self._get(),
-                names,
+                [unwrap(topic, self._workers) for topic in given],
                 group=group,
                 start=start,
                 stop=stop,

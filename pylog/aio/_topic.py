@@ -54,6 +54,9 @@ class Topic(Proxy[pylog.Topic]):
     def name(self) -> str:
         return self._name
 
+    def __repr__(self) -> str:
+        return f"<pylog.aio.Topic {self._name!r}>"
+
     @property
     def id(self) -> str:
         return self._opened().id
@@ -169,5 +172,18 @@ class Topic(Proxy[pylog.Topic]):
         return await self._call(lambda topic: topic.maintain())
 
 
-def name_of(topic: str | Topic) -> str:
-    return topic.name if isinstance(topic, Topic) else topic
+def unwrap(topic: str | Topic, workers: Workers) -> str | pylog.Topic:
+    """What to give the blocking store that these workers serve, which then checks it.
+
+    A topic that is not open yet means whichever has its name.
+    """
+    if not isinstance(topic, Topic):
+        return topic
+    if topic._made is not None:
+        return topic._made
+    if topic._workers is not workers:
+        raise ValueError(
+            f"topic {topic.name!r} belongs to another store; if that has the same location, await "
+            "the topic first"
+        )
+    return topic.name

@@ -15,7 +15,7 @@ from pylog._errors import Closed
 from pylog._times import Timestamp
 from pylog.aio._base import Proxy, Workers
 from pylog.aio._consumer import Consumer
-from pylog.aio._topic import Topic, name_of
+from pylog.aio._topic import Topic, unwrap
 
 
 class Transaction(Proxy[pylog.Transaction]):
@@ -30,10 +30,11 @@ class Transaction(Proxy[pylog.Transaction]):
         self._postponed: list[Callable[[], None]] = []
         """Appends from the first on that had to ask a cluster about its topic."""
 
-    def _must_postpone(self, topic: str) -> bool:
+    def _ready_name(self, topic: str | pylog.Topic) -> str | None:
+        """None if an append to it must be postponed."""
         transaction = self._opened()
         transaction._check_open()
-        return bool(self._postponed) or not transaction._try_to_route(topic)
+        return None if self._postponed else transaction._try_to_route(topic)
 
     def _commit(self, transaction: pylog.Transaction) -> None:
         postponed, self._postponed = self._postponed, []
@@ -82,8 +83,8 @@ class Transaction(Proxy[pylog.Transaction]):
         timestamp: Timestamp | None = None,
         partition: int | None = None,
     ) -> None:
-        name = name_of(topic)
-        if self._must_postpone(name):
+        target = unwrap(topic, self._workers)
+        if (name := self._ready_name(target)) is None:
             value, key, headers = copy_record(value, key, headers)
             fields: dict[str, Any] = {
                 "key": key,
@@ -91,7 +92,7 @@ class Transaction(Proxy[pylog.Transaction]):
                 "timestamp": timestamp,
                 "partition": partition,
             }
-            self._postponed.append(partial(self._opened().append, name, value, **fields))
+            self._postponed.append(partial(self._opened().append, target, value, **fields))
         else:
             self._opened().append(
                 name, value, key=key, headers=headers, timestamp=timestamp, partition=partition
@@ -107,17 +108,17 @@ class Transaction(Proxy[pylog.Transaction]):
         timestamps: Iterable[Timestamp | None] | None = None,
         partition: int | None = None,
     ) -> None:
-        name = name_of(topic)
+        target = unwrap(topic, self._workers)
         columns: dict[str, Any] = {
             "values": values,
             "keys": keys,
             "headers": headers,
             "timestamps": timestamps,
         }
-        if self._must_postpone(name):
+        if (name := self._ready_name(target)) is None:
             copies = {kind: copy_column(items, kind) for kind, items in columns.items()}
             self._postponed.append(
-                partial(self._opened().append_many, name, **copies, partition=partition)
+                partial(self._opened().append_many, target, **copies, partition=partition)
             )
         else:
             self._opened().append_many(name, **columns, partition=partition)

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import random
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -124,3 +126,79 @@ async def test_seeks_pauses_and_commits_reach_only_what_they_name(path, store):
             assert [(each.topic, each.offset) for each in await consumer.poll()] == [("a", 2)]
         await group.seek(1, topic="a")
         assert await group.offsets() == {("a", 0): 1, ("b", 0): 2}
+
+
+async def test_of_concurrent_appends_to_a_spool_only_one_that_can_never_fit_is_too_large(
+    path, store
+):
+    spool = store.create_topic("spool", retain_for="g", retention_bytes=16 << 10, compression="lz4")
+    sent = [b"a", b"b", random.Random(1).randbytes(20 << 10), None, b"c"]
+    fields = {"key": b"k", "headers": {"h": b"1"}, "timestamp": 5}
+    async with aio.open(path) as opened:
+        topic = await opened.topic("spool")
+        appends = [topic.append(value, **fields) for value in sent]
+        results = await asyncio.gather(*appends, return_exceptions=True)
+    assert isinstance(results.pop(2), pylog.RecordTooLarge)
+    assert results == [(0, offset) for offset in range(4)]
+    del sent[2]
+    assert list(spool.read()) == [
+        pylog.Record("spool", 0, offset, value=value, **fields) for offset, value in enumerate(sent)
+    ]
+
+
+async def coroutine_function(*arguments):
+    pass
+
+
+class AsyncCallable:
+    __call__ = coroutine_function
+
+
+@pytest.mark.parametrize(
+    "function", [coroutine_function, partial(coroutine_function, 1), AsyncCallable()]
+)
+async def test_a_coroutine_function_is_refused_where_nothing_awaits_it(
+    path, store, topic, function
+):
+    async with aio.open(path) as opened:
+        for blocking, awaitable, options in [
+            (topic.read, opened.topic("events").read, ["on_damage"]),
+            (
+                store.producer,
+                opened.producer,
+                ["key_serializer", "value_serializer", "partitioner"],
+            ),
+            (
+                partial(store.consumer, "events"),
+                partial(opened.consumer, "events"),
+                ["key_deserializer", "value_deserializer"],
+            ),
+        ]:
+            for option in options:
+                with pytest.raises(TypeError, match=f"{option} must be a plain function"):
+                    blocking(**{option: function})
+                with pytest.raises(TypeError, match=f"{option} must be a plain function"):
+                    await awaitable(**{option: function})
+
+
+async def test_a_coroutine_behind_a_lambda_hides_no_damage(path):
+    fill(path, numbered(3))
+    flip(logs_of(path)[0], 70)
+    async with aio.open(path) as opened:
+        scan = opened.topic("events").read(on_damage=lambda damage: coroutine_function(damage))
+        with pytest.raises(TypeError, match="on_damage returned a coroutine"):
+            await anext(aiter(scan))
+
+
+async def test_reprs_give_public_names(path, store, topic):
+    assert repr(store.producer()) == "<pylog.Producer>"
+    assert repr(store.transaction(id="a", sequence=1)) == "<pylog.Transaction 'a', sequence 1>"
+    async with aio.open(path) as opened:
+        assert repr(opened) == f"<pylog.aio.Store {str(path)!r}>"
+        assert repr(opened.topic("events")) == "<pylog.aio.Topic 'events'>"
+        assert repr(opened.group("g")) == "<pylog.aio.Group 'g'>"
+        assert repr(await opened.consumer("events")) == "<pylog.aio.Consumer of events>"
+        assert repr(await opened.transaction()) == "<pylog.aio.Transaction>"
+        assert repr(opened.producer()) == "<pylog.aio.Producer, not yet open>"
+        assert repr(await opened.topic("events").read()).startswith("<pylog.aio.Scan")
+    assert {getattr(aio, name).__module__ for name in aio.__all__} == {"pylog.aio"}

@@ -55,8 +55,10 @@ def test_the_last_record_of_each_key_stays_exactly_as_it_was(table, path, compre
     expected = [record for record in before if last[record.key] is record]
     removed = table.maintain()
     assert list(table.read()) == expected
-    assert removed == (1000 - len(expected), before_bytes - bytes_in_logs(path / "t-0"))
-    assert table.maintain() == (0, 0)
+    assert removed == pylog.Removed(
+        1000 - len(expected), before_bytes - bytes_in_logs(path / "t-0")
+    )
+    assert table.maintain() == pylog.Removed(0, 0)
     assert stray_files(path / "t-0") == []
 
 
@@ -131,7 +133,7 @@ def test_records_younger_than_the_minimum_lag_are_left_alone(table, clock):
     clock.advance(HOUR_MS)
     write_updates(table, 3, keys=1)
     clock.advance(DAY_MS - HOUR_MS - 1)
-    assert table.maintain() == (0, 0)
+    assert table.maintain() == pylog.Removed(0, 0)
     clock.advance(1)
     table.maintain()
     assert offsets(table) == [2, 3, 4, 5]
@@ -243,7 +245,7 @@ def test_a_pass_under_way_obeys_a_change_of_settings(table, path, change):
             table.configure(**pending.pop())
 
     with file_calls.intercepted(change_once, ("open",)):
-        assert table.maintain() == (0, 0)
+        assert table.maintain() == pylog.Removed(0, 0)
     assert not pending
     assert len(offsets(table)) == 50
     assert stray_files(path / "t-0") == []

@@ -36,7 +36,7 @@ def test_nothing_expires_or_is_trimmed_before_the_groups_first_commit(quiet_stor
     topic = quiet_store.create_topic("t", retention_ms=DAY_MS, retain_for="sender")
     topic.append_many([b"a", b"b"])
     clock.advance(2 * DAY_MS)
-    assert topic.maintain() == topic.trim("latest") == (0, 0)
+    assert topic.maintain() == topic.trim("latest") == pylog.Removed(0, 0)
     assert offsets(topic) == [0, 1]
 
 
@@ -62,13 +62,13 @@ def test_a_commit_in_a_deleted_topic_releases_nothing_of_its_namesake(quiet_stor
     quiet_store.delete_topic("t")
     new = quiet_store.create_topic("t", retain_for="sender")
     new.append(b"b")
-    assert new.trim("latest") == (0, 0)
+    assert new.trim("latest") == pylog.Removed(0, 0)
 
 
 def test_compaction_leaves_alone_what_is_not_committed(quiet_store):
     topic = quiet_store.create_topic("t", **COMPACTED, retain_for="sender")
     write_updates(topic, 30, keys=1)
-    assert topic.maintain() == (0, 0)
+    assert topic.maintain() == pylog.Removed(0, 0)
     quiet_store.group("sender").seek(12, topic="t")
     topic.maintain()
     assert offsets(topic) == list(range(11, 30))
@@ -135,9 +135,26 @@ def test_a_change_of_settings_frees_a_full_spool(spool, change):
     assert spool.append(b"x" * 400).offset == end
 
 
-def test_an_append_that_could_never_fit_says_so(spool):
-    with pytest.raises(pylog.TopicFull, match="alone passes retention_bytes"):
-        spool.append(b"x" * LIMIT_BYTES)
+@pytest.mark.parametrize("values", [[b"x" * LIMIT_BYTES], [b"x" * KIB] * 17], ids=["one", "many"])
+def test_a_write_that_could_never_fit_is_too_large(quiet_store, spool, values):
+    with pytest.raises(pylog.RecordTooLarge, match="alone passes retention_bytes"):
+        spool.append_many(values)
+    with pytest.raises(pylog.RecordTooLarge), quiet_store.transaction() as transaction:
+        transaction.append_many(spool, values)
+    assert spool.append(b"x").offset == 0
+
+
+def test_a_record_too_large_for_a_spool_holds_up_none_of_a_producers_other_topics(
+    quiet_store, spool
+):
+    other = quiet_store.create_topic("other")
+    producer = quiet_store.producer(linger_ms=DAY_MS)
+    producer.send(other, b"fits")
+    producer.send(spool, b"x" * LIMIT_BYTES)
+    with pytest.raises(pylog.RecordTooLarge) as caught:
+        producer.close()
+    assert [record.topic for record in caught.value.unsent] == ["t"]
+    assert other.get(0).value == b"fits"
 
 
 @pytest.mark.parametrize("fsync", [True, False])

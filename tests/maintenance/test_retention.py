@@ -32,7 +32,7 @@ def test_nothing_is_deleted_unless_asked(quiet_store, clock):
     topic = quiet_store.create_topic("t", segment_bytes=KIB)
     append_hourly(topic, clock, 5)
     clock.advance(3650 * DAY_MS)
-    assert topic.maintain() == (0, 0)
+    assert topic.maintain() == pylog.Removed(0, 0)
     assert offsets(topic) == [0, 1, 2, 3, 4]
 
 
@@ -41,10 +41,10 @@ def test_segments_expire_oldest_first_and_are_reported(quiet_store, clock, path)
     append_hourly(topic, clock, 5)
     before_bytes = bytes_in_logs(path / "t-0")
     clock.advance(19 * HOUR_MS - 1)
-    assert topic.maintain() == (0, 0)
+    assert topic.maintain() == pylog.Removed(0, 0)
     clock.advance(HOUR_MS + 1)
     removed = topic.maintain()
-    assert removed == (2, before_bytes - bytes_in_logs(path / "t-0"))
+    assert removed == pylog.Removed(2, before_bytes - bytes_in_logs(path / "t-0"))
     assert offsets(topic) == [2, 3, 4]
     assert [int(file.stem) for file in logs_of(path, "t-0")] == [2, 3, 4]
     assert stray_files(path / "t-0") == []
@@ -68,7 +68,7 @@ def test_offsets_carry_on_after_everything_has_expired(no_background, clock, pat
         topic.append_many([b"a", b"b", b"c"])
         clock.advance(DAY_MS)
         run_round(store)
-        assert topic.describe()[0] == pylog.PartitionInfo(3, 3, 0, 1)
+        assert topic.describe()[0] == pylog.PartitionInfo(start=3, end=3, size_bytes=0, segments=1)
         assert bytes_in_logs(path / "t-0") == 0
     with pylog.open(path) as store:
         assert store.topic("t").append(b"d").offset == 3
@@ -154,7 +154,7 @@ def test_a_clock_that_goes_back_deletes_nothing(quiet_store, clock):
     topic = quiet_store.create_topic("t", segment_bytes=KIB, retention_ms=DAY_MS)
     append_hourly(topic, clock, 3)
     clock.advance(-100 * DAY_MS)
-    assert topic.maintain() == (0, 0)
+    assert topic.maintain() == pylog.Removed(0, 0)
 
 
 def test_an_open_scan_outlives_the_segments_that_it_reads(quiet_store, clock, path):

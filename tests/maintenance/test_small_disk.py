@@ -111,7 +111,9 @@ def test_retention_frees_a_full_disk(no_background, clock, small_disk, segment_b
         full_bytes = bytes_in_use(disk)
         clock.advance(DAY_MS)
         run_round(store)
-        assert topic.describe()[0] == pylog.PartitionInfo(end, end, 0, 1)
+        assert topic.describe()[0] == pylog.PartitionInfo(
+            start=end, end=end, size_bytes=0, segments=1
+        )
         assert full_bytes - bytes_in_use(disk) >= end * KIB
         assert topic.append(VALUE).offset == end
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import click
 
+import pylog
 from tests.support import command_line
 from tests.support.command_line import commands
 
@@ -44,6 +45,8 @@ def _class(name, kind):
         base.__name__ for base in kind.__mro__[1:-1] if base.__module__ in ("pylog", "builtins")
     ]
     yield f"{name}({', '.join(bases)}) class"
+    if kind is pylog.Record:  # The one class that programs build.
+        yield f"{name}.__new__{signature(kind)}"
     for member in public_names(kind):
         found = getattr(kind, member, None)
         if member == "__match_args__":

@@ -163,3 +163,11 @@ def test_a_consumer_at_the_end_follows_growth_over_rolls_and_past_its_mapping(st
             assert [(r.offset, r.value) for r in consumer.poll(timeout=0)] == [(offset, value)]
             assert consumer.poll(timeout=0) == []
     assert topic.describe()[0].segments > 1
+
+
+@pytest.mark.parametrize("one", [0, ("events", 0), "events"])
+def test_pause_and_resume_say_that_they_take_a_list(store, topic, one):
+    with store.consumer(topic) as consumer:
+        for method in (consumer.pause, consumer.resume):
+            with pytest.raises(TypeError, match="partitions must be a list"):
+                method(one)

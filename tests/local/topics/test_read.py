@@ -29,7 +29,7 @@ def test_trim_removes_whole_files_and_says_how_much(store, path):
     assert removed == pylog.Removed(25, before.size_bytes - after.size_bytes)
     assert 0 < int(logs_of(path)[0].stem) <= after.start == 25
     assert values_of(topic) == numbered(50)[25:]
-    assert topic.trim(3) == (0, 0)
+    assert topic.trim(3) == pylog.Removed(0, 0)
     with pytest.raises(pylog.OffsetOutOfRange, match="before the start"):
         topic.read(start=24)
 

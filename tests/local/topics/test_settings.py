@@ -96,7 +96,7 @@ def test_segments_roll_before_they_pass_segment_bytes(store, path):
     store.close()
     sizes = [log.stat().st_size for log in logs_of(path)]
     assert max(sizes) <= 2048
-    assert info == pylog.PartitionInfo(0, 200, sum(sizes), len(sizes))
+    assert info == pylog.PartitionInfo(start=0, end=200, size_bytes=sum(sizes), segments=len(sizes))
 
 
 def test_a_record_larger_than_a_segment_gets_one_to_itself(store, path):
@@ -135,3 +135,18 @@ def test_segments_are_smaller_when_retention_is_unless_they_are_set(topic):
     assert (topic.config["segment_bytes"], topic.config["segment_ms"]) == (1 << 20, 10_000)
     topic.configure(segment_bytes=4 << 20, segment_ms=1)
     assert (topic.config["segment_bytes"], topic.config["segment_ms"]) == (4 << 20, 1)
+
+
+@pytest.mark.parametrize(
+    ("config", "hint"),
+    [
+        ({"num_partitions": 3}, "did you mean 'partitions'"),
+        ({"partitoner": "crc32"}, "did you mean 'partitioner'"),
+        ({"retention_ms": -1}, "for no limit, pass None"),
+        ({"retention_bytes": -1}, "for no limit, pass None"),
+        ({"segment_ms": -1}, "must be at least 1$"),
+    ],
+)
+def test_a_habit_from_kafka_gets_the_right_hint(store, config, hint):
+    with pytest.raises(ValueError, match=hint):
+        store.create_topic("t", **config)

@@ -93,7 +93,10 @@ def test_a_topic_name_must_be_text(store, method):
 
 
 def test_a_directory_has_no_brokers_and_explains_why_it_has_no_replicas(store, topic):
-    assert (store.brokers(), topic.describe()) == ([], {0: pylog.PartitionInfo(0, 0, 0, 1)})
+    assert (store.brokers(), topic.describe()) == (
+        [],
+        {0: pylog.PartitionInfo(start=0, end=0, size_bytes=0, segments=1)},
+    )
     with pytest.raises(pylog.Unsupported, match=r"keeps one copy.*kafka://"):
         store.create_topic("copied", replication_factor=3)
 
@@ -148,3 +151,10 @@ def test_errors_cross_process_boundaries_whole():
         copy = pickle.loads(pickle.dumps(error))
         assert isinstance(copy, pylog.Error)
         assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
+
+
+def test_a_directory_that_is_no_store_is_named_beside_a_whole_sentence(tmp_path):
+    with pytest.raises(pylog.StorageError) as caught:
+        pylog.open(tmp_path, create=False)
+    error = caught.value
+    assert (error.filename, error.strerror) == (str(tmp_path), "it holds no pylog store")
