@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any
 
 import pylog
-from pylog._cli import output
+from pylog._cli import output, topic_settings
 from pylog._local.store import LocalStore
 from pylog._maintenance import preview
 from pylog._maintenance.preview import Preview
-from pylog._settings import merge, resolve
+from pylog._settings import Settings, merge, resolve
 
 _REMOVAL_SETTINGS = re.compile("retention|retain_for|cleanup_policy|min_compaction_lag")
 
@@ -58,6 +58,24 @@ def of_maintenance(store: pylog.Store, name: str) -> Preview:
     return preview.of_maintenance(store.topic(name)._log, store._context.commits)
 
 
+def _settings_after(store: LocalStore, name: str, config: dict[str, Any]) -> Settings:
+    log = store.topic(name)._log
+    defaults = log.storage.catalog().document["defaults"]
+    return resolve(defaults, merge(log.entry().own_config, config))
+
+
+def check_settings(store: pylog.Store, name: str, config: dict[str, Any]) -> None:
+    """Raises if they do not go with those that the topic has. A broker may refuse still more."""
+    if isinstance(store, LocalStore):
+        _settings_after(store, name, config)
+        return
+    from pylog._cluster.settings import check_supported
+
+    now = store.topic(name).config
+    check_supported(config, now["replication_factor"])
+    topic_settings.check_together(now | config)
+
+
 def of_settings(store: pylog.Store, name: str, config: dict[str, Any]) -> str | None:
     """What would go at once that the present settings keep, in words. None if nothing would."""
     changes = {key: value for key, value in config.items() if _REMOVAL_SETTINGS.search(key)}
@@ -66,10 +84,8 @@ def of_settings(store: pylog.Store, name: str, config: dict[str, Any]) -> str | 
         now = topic.config
         is_tighter = any(_is_tighter(key, value, now[key]) for key, value in changes.items())
         return "may remove records" if is_tighter and _of_offsets(topic).removed.records else None
-    log = store.topic(name)._log
-    entry, defaults = log.entry(), log.storage.catalog().document["defaults"]
-    settings = resolve(defaults, merge(entry.own_config, config))
-    if settings == entry.settings or not changes:
+    log, settings = store.topic(name)._log, _settings_after(store, name, config)
+    if settings == log.entry().settings or not changes:
         return None
     # Damage is no reason to refuse, and what is intact around it still counts.
     foresee = partial(preview.of_maintenance, log, store._context.commits, on_damage=lambda _: None)
@@ -81,5 +97,5 @@ def of_settings(store: pylog.Store, name: str, config: dict[str, Any]) -> str | 
 def _is_tighter(name: str, new: Any, old: Any) -> bool:
     if name in ("retention_ms", "retention_bytes"):
         return new is not None and (old is None or new < old)
-    # A cluster refuses to change the other two, which is a better answer than a warning.
+    # A cluster has one value for each of these two, and `check_settings` refuses any other.
     return name not in ("retain_for", "retention_clock") and new != old

@@ -143,7 +143,7 @@ def seek(
       pylog group seek data billing --to earliest
       pylog group seek data billing --to 0:5000 --topic orders --execute
     """
-    with location.open_existing(writable=execute) as store:
+    with location.open_to_change(execute=execute) as store:
         group = store.group(name)
         lag = group.lag()
         topics = [topic] if topic else sorted({topic_name for topic_name, _ in lag})
@@ -177,7 +177,7 @@ def delete(location: Location, name: str, execute: bool, as_json: bool) -> None:
       pylog group delete data billing
       pylog group delete data billing --execute
     """
-    with location.open_existing(writable=execute) as store:
+    with location.open_to_change(execute=execute) as store:
         group = _existing(store, name)
         offsets = len(group.offsets())
         if execute:

@@ -19,6 +19,8 @@ from pylog._errors import CorruptLog, Error
 FINE, DAMAGE, USAGE, FAILURE = 0, 1, 2, 3
 INTERRUPTED = 130  # As a shell reports SIGINT.
 
+_SURPLUS = "Got unexpected extra argument"
+
 
 class Failure(Exception):
     """The command cannot go on, for a reason that is neither damage nor wrong usage."""
@@ -37,6 +39,9 @@ def _report(error: BaseException) -> int:
     if isinstance(error, BrokenPipeError):
         return FINE
     if isinstance(error, click.ClickException):
+        # One of them may be a password. Click has no class for this error.
+        if error.message.startswith(_SURPLUS):
+            error = click.UsageError("there are too many arguments", getattr(error, "ctx", None))
         error.show()
         return USAGE if isinstance(error, click.UsageError) else FAILURE
     if isinstance(error, KeyboardInterrupt | click.Abort):

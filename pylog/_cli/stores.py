@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 import click
 
 import pylog
-from pylog._cli import output, properties
+from pylog._cli import output, properties, status
+from pylog._local.store import LocalStore
 from pylog._locations import is_cluster
+from pylog._storage.broker.storage import BrokerStorage
 
 Callback = TypeVar("Callback", bound=Callable[..., None])
 
@@ -35,6 +37,20 @@ class Location:
     def open_existing(self, *, writable: bool = False) -> pylog.Store:
         """Looking must be read-only, since a writable store does its maintenance as it closes."""
         return self.open(readonly=not writable, create=False, mmap=False)
+
+    def open_to_change(self, *, execute: bool) -> pylog.Store:
+        """Read-only for a preview, which is refused where the change itself would be."""
+        store = self.open_existing(writable=execute)
+        if is_brokers_directory(store):
+            store.close()
+            raise status.Failure(
+                f"{self.text} is a broker's directory or part of a store, so it is read-only"
+            )
+        return store
+
+
+def is_brokers_directory(store: pylog.Store) -> bool:
+    return isinstance(store, LocalStore) and isinstance(store._storage, BrokerStorage)
 
 
 def _remember_config(context: click.Context, _: click.Parameter, path: str | None) -> None:

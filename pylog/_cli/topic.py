@@ -14,12 +14,17 @@ from pylog._api.store import ONE_UNLESS_IT_EXISTS
 from pylog._api.topic import refuse_internal
 from pylog._checks import check_topic_name
 from pylog._cli import brokers, foresight, output, spelling, topic_settings
-from pylog._cli.stores import Location, location_argument, note_preview, previewing
+from pylog._cli.stores import (
+    Location,
+    is_brokers_directory,
+    location_argument,
+    note_preview,
+    previewing,
+)
 from pylog._inspect.info_cluster import describe_brokers
 from pylog._local.topic import LocalTopic
 from pylog._maintenance.preview import Preview
 from pylog._settings import MOST_PARTITIONS
-from pylog._storage.broker.storage import BrokerStorage
 
 _name_argument = click.argument(
     "name", metavar="TOPIC", type=spelling.Spelled(check_topic_name, "topic")
@@ -33,10 +38,8 @@ _partitions_option = click.option(
 )
 
 
-def _summarize(topic: pylog.Topic) -> dict[str, Any]:
-    is_brokers_copy = isinstance(topic, LocalTopic) and isinstance(
-        topic._log.storage, BrokerStorage
-    )
+def _summarize(store: pylog.Store, name: str) -> dict[str, Any]:
+    topic = store.topic(name)
     partitions = topic.describe()
     # A cluster does not tell them.
     sizes = {} if isinstance(topic, LocalTopic) else {"size_bytes": None, "segments": None}
@@ -49,7 +52,7 @@ def _summarize(topic: pylog.Topic) -> dict[str, Any]:
             for index, info in partitions.items()
         ],
         # A broker keeps its settings elsewhere.
-        "config": {} if is_brokers_copy else topic.config,
+        "config": {} if is_brokers_directory(store) else topic.config,
     }
 
 
@@ -105,6 +108,7 @@ def create(
       pylog topic create kafka://broker:9092 orders replication_factor=3
     """
     config = topic_settings.parse(settings, replicated=location.is_cluster)
+    refuse_internal(name)
     with location.open() as store:
         existed, partitions = name in store.topics(), partitions or ONE_UNLESS_IT_EXISTS
         topic = store.create_topic(name, partitions=partitions, exist_ok=exist_ok, **config)
@@ -124,7 +128,7 @@ def list_topics(location: Location, as_json: bool) -> None:
       pylog topic list data --json | jq -r '.[].name'
     """
     with location.open_existing() as store:
-        topics = [_summarize(store.topic(name)) for name in store.topics()]
+        topics = [_summarize(store, name) for name in store.topics()]
     if as_json:
         output.print_json(topics)
         return
@@ -147,7 +151,7 @@ def show(location: Location, name: str, as_json: bool) -> None:
       pylog topic show data orders --json | jq .config
     """
     with location.open_existing() as store:
-        summary = _summarize(store.topic(name))
+        summary = _summarize(store, name)
         if location.is_cluster:
             summary |= describe_brokers(store)
     if as_json:
@@ -184,8 +188,9 @@ def alter(
 ) -> None:
     """Change a topic's settings, or add partitions.
 
-    The value `none` turns a setting off, or back to its default. Settings under which stored
-    records would be removed at once are refused without --execute.
+    The value `none` turns off compression, retention_ms, retention_bytes and
+    max_compaction_lag_ms, and puts any other setting back to its default. Settings under which
+    stored records would be removed at once are refused without --execute.
 
     \b
     Examples:
@@ -196,20 +201,24 @@ def alter(
     if not config and partitions is None:
         raise click.UsageError("give a SETTING=VALUE or --partitions")
     refuse_internal(name)
-    with location.open_existing() as store:
+    with location.open_to_change(execute=False) as store:
+        if partitions is not None and partitions < (before := store.topic(name).partitions):
+            raise ValueError(f"topic {name!r} has {before} partitions, and cannot lose any")
+        foresight.check_settings(store, name, config)
         if loss := not execute and foresight.of_settings(store, name, config):
             raise ValueError(
                 f"these settings {loss} from {name!r}. Nothing was changed. Add --execute to do it."
             )
     with location.open_existing(writable=True) as store:
         topic = store.topic(name)
-        if partitions not in (None, topic.partitions):
-            topic.grow(partitions)
-            output.note(f"Topic {name!r} now has {partitions} partitions, so keys map anew.")
         if config:
             topic.configure(**config)
         for setting in config:
             output.note(f"Set {setting}={topic_settings.spell(setting, topic.config[setting])}")
+        # Last, since it cannot be undone, and a cluster may yet refuse the settings.
+        if partitions not in (None, topic.partitions):
+            topic.grow(partitions)
+            output.note(f"Topic {name!r} now has {partitions} partitions, so keys map anew.")
 
 
 @previewing(command)
@@ -231,7 +240,7 @@ def trim(location: Location, name: str, before: Place, execute: bool, as_json: b
       pylog topic trim data orders --before 0:5000,1:4200 --execute
     """
     refuse_internal(name)
-    with location.open_existing(writable=execute) as store:
+    with location.open_to_change(execute=execute) as store:
         topic = store.topic(name)
         spelling.check_unambiguous(before, topic.partitions)
         trimming = store, name, topic._trim_targets(before)
@@ -253,7 +262,7 @@ def maintain(location: Location, name: str, execute: bool, as_json: bool) -> Non
       pylog topic maintain data users --execute
     """
     with (
-        location.open_existing(writable=execute) as store,
+        location.open_to_change(execute=execute) as store,
         output.progress("Maintaining", unit=""),
     ):
         if execute:
@@ -274,7 +283,7 @@ def delete(location: Location, name: str, execute: bool, as_json: bool) -> None:
       pylog topic delete data orders --execute
     """
     refuse_internal(name)
-    with location.open_existing(writable=execute) as store:
+    with location.open_to_change(execute=execute) as store:
         outcome = foresight.of_deletion(store, name)
         if execute:
             store.delete_topic(name)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from pylog._cli import output, spelling
-from pylog._settings import Settings, check_config
+from pylog._settings import STORE_ONLY, Settings, check_config, resolve
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "": None}
 _DURATIONS = {unit: spelling.duration_ms(f"1{unit}") for unit in ("d", "h", "m", "s", "ms")}
@@ -41,15 +41,28 @@ def parse(settings: Sequence[str], *, replicated: bool) -> dict[str, Any]:
         name = name.strip().replace(".", "_").replace("-", "_")
         name = _KAFKA_NAMES.get(name, name)
         if not equals:
-            raise click.UsageError(f"{setting!r} is not of the form SETTING=VALUE")
+            raise click.UsageError("each word after TOPIC must be of the form SETTING=VALUE")
         if name == "partitions":
             raise click.UsageError("give the number of partitions with --partitions")
+        if name in STORE_ONLY:
+            raise click.UsageError(
+                f"{name} belongs to the whole store, and only Python can set it: "
+                f"store.set_defaults({name}=...)"
+            )
         try:
             value = _parse_value(name, text.strip())
             config |= check_config({name: value}, replicated=replicated)
         except (TypeError, ValueError) as error:
-            raise click.UsageError(f"{output.escape(setting)}: {error}") from None
+            # What is no topic's setting may be a client's, such as a password.
+            shown = f"{output.escape(setting)}: " if name in Settings().for_topic() else ""
+            raise click.UsageError(f"{shown}{error}") from None
+    check_together(config)
     return config
+
+
+def check_together(config: dict[str, Any]) -> None:
+    """Raises for settings that contradict each other, whichever back end they are for."""
+    resolve({}, {name: value for name, value in config.items() if "compaction_lag" in name})
 
 
 def spell(name: str, value: Any) -> str:

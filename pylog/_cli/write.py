@@ -16,6 +16,7 @@ import pylog
 from pylog import _native
 from pylog._api.inputs import stage_many
 from pylog._api.store import ONE_UNLESS_IT_EXISTS
+from pylog._api.topic import refuse_internal
 from pylog._checks import check_topic_name
 from pylog._cli import fields, lines, output, spelling, status
 from pylog._cli.stores import Location, location_argument
@@ -75,11 +76,13 @@ class _Loader:
         records = 0
         for number, line in enumerate(block):
             if self._keep_blank or line.strip():
+                partition = None
                 try:
-                    staging.add(*parse(line))
+                    value, key, headers, timestamp, partition = parse(line)
+                    staging.add(value, key, headers, timestamp, partition)
                 except _REFUSALS as error:
                     self._write(staging, number, records)
-                    raise self._bad_line(error) from None
+                    raise self._bad_line(error, partition) from None
                 records += 1
         self._write(staging, len(block), records)
 
@@ -96,10 +99,10 @@ class _Loader:
         self.skipped += line_count - records
         self._lines_done += line_count
 
-    def _bad_line(self, error: Exception) -> status.Failure:
+    def _bad_line(self, error: Exception, partition: int | None = None) -> status.Failure:
         place = f"{self._name}, line {self._lines_done + 1}"
         failure = status.Failure(f"{place}: {status.describe(error)}")
-        if str(error).startswith(f"topic {self._topic.name!r} has no partition "):
+        if partition is not None and partition >= self._topic.partitions:
             failure.add_note("Add partitions with `pylog topic alter DIR TOPIC --partitions N`.")
         return failure
 
@@ -110,6 +113,8 @@ def _total_bytes(files: Sequence[str]) -> int | None:
     for name, facts in zip(files, found, strict=True):
         if stat.S_ISDIR(facts.st_mode):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), name)
+        if name != "-" and stat.S_ISREG(facts.st_mode):
+            open(name, "rb").close()
     regular = all(stat.S_ISREG(facts.st_mode) for facts in found)
     return sum(facts.st_size for facts in found) if regular else None
 
@@ -162,7 +167,7 @@ def _encoding(name: str) -> str:
     "--partitions",
     type=click.IntRange(1, MOST_PARTITIONS),
     metavar="N",
-    help="For a topic that does not exist yet.",
+    help="For a new topic. One that exists must have as many.",
 )
 @click.option(
     "--encoding", type=spelling.Spelled(_encoding, "name"), help="Convert from this, to UTF-8."
@@ -203,6 +208,7 @@ def command(
     if keep_blank and (envelope or picks):
         raise click.UsageError("a blank line is not JSON, so --keep-blank cannot apply")
     picker = fields.Picker(key_field, time_field, time_unit, time_zone) if picks else None
+    refuse_internal(name)
     files = files or ("-",)
     total_bytes = _total_bytes(files)
     with location.open() as store:

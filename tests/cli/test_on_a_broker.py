@@ -28,9 +28,19 @@ def test_show_invents_neither_settings_nor_partitions(broker):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["write {} orders", "read {} --group g", "topic delete {} orders --execute"]
+    "arguments",
+    [
+        "write {} orders",
+        "read {} --group g",
+        "topic delete {} orders --execute",
+        "topic delete {} orders",
+        "topic trim {} orders --before 1",
+        "topic maintain {} orders",
+        "topic alter {} orders retention_ms=0",
+        "group seek {} g --topic orders --to 1",
+    ],
 )
-def test_nothing_writes_there(broker, arguments):
+def test_nothing_writes_there_or_offers_to(broker, arguments):
     before = sorted(broker.rglob("*"))
     assert "broker" in run(*arguments.format(broker).split(), status=3).err
     assert sorted(broker.rglob("*")) == before

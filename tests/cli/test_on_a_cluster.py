@@ -75,6 +75,16 @@ def test_what_destroys_data_only_previews_until_told(remote, cluster_url, name):
     assert name not in remote.topics()
 
 
+def test_a_refused_alteration_changes_nothing(remote, cluster_url, name):
+    (topic := remote.create_topic(name, min_compaction_lag_ms=86_400_000)).append("a")
+    before, alter = topic.config, ("topic", "alter", cluster_url, name, "--partitions", 3)
+    for execute in [], ["--execute"]:
+        assert "cannot be below" in run(*alter, "max_compaction_lag_ms=1h", *execute, status=2).err
+        assert "retain_for" in run(*alter, "retention_ms=1", "retain_for=a", *execute, status=3).err
+        assert "reassign" in run(*alter, "replication_factor=9", *execute, status=3).err
+    assert (topic.config, len(topic.describe())) == (before, 1)
+
+
 def test_groups_are_moved_shown_and_deleted(remote, cluster_url, name):
     remote.create_topic(name).append_many(list("abc"))
     run("group", "seek", cluster_url, name, "--topic", name, "--to", 1, "--execute")

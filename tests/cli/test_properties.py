@@ -81,3 +81,13 @@ def test_each_command_hands_the_file_to_its_client(words, unserved_url, tmp_path
     arguments = words.replace("URL", unserved_url).split()
     failed = run(*arguments, "--kafka-config", config, cwd=tmp_path, status=2)
     assert "cannot change 'acks'" in failed.err
+
+
+@pytest.mark.parametrize(
+    "words", ["info URL", "topic list URL more", "topic create URL t", "topic alter URL t"]
+)
+@pytest.mark.parametrize("surplus", [SECRET, f"sasl.password={SECRET}"])
+def test_a_password_among_the_arguments_is_not_repeated(words, surplus, unserved_url):
+    refused = run(*words.replace("URL", unserved_url).split(), surplus, status=2)
+    assert "Usage: pylog" in refused.err
+    assert SECRET not in refused.err

@@ -51,6 +51,9 @@ def test_create_takes_settings_as_people_spell_them(path):
         ("logs retention_ms=soon", "no duration"),
         ("logs compression", "SETTING=VALUE"),
         ("a/b", "no topic name"),
+        ("__consumer_offsets", "pylog's own"),
+        ("logs min_compaction_lag_ms=2d max_compaction_lag_ms=1d", "cannot be below"),
+        ("logs cleaner_memory_bytes=1GiB", "only Python can set it"),
     ],
 )
 def test_wrong_usage_creates_nothing(path, arguments, message):
@@ -94,6 +97,32 @@ def test_alter_changes_settings_and_partitions(path, store):
     run("topic", "alter", path, "logs", "retention_ms=none", "compression=zstd", "--partitions", 3)
     config = topic.config
     assert (config["retention_ms"], config["compression"], topic.partitions) == (None, "zstd", 3)
+
+
+@pytest.mark.parametrize("execute", ["", "--execute"])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--partitions 3 min_compaction_lag_ms=3d max_compaction_lag_ms=2d", "cannot be below"),
+        ("--partitions 3 max_compaction_lag_ms=1h", "cannot be below"),
+        ("--partitions 1 retention_ms=0", "cannot lose any"),
+    ],
+)
+def test_a_refused_alteration_changes_no_byte(path, store, arguments, message, execute):
+    fill(store.create_topic("t", partitions=2, min_compaction_lag_ms=86_400_000))
+    store.close()
+    before = files_under(path)
+    assert (
+        message in run("topic", "alter", path, "t", *f"{arguments} {execute}".split(), status=2).err
+    )
+    assert files_under(path) == before
+
+
+def test_none_turns_off_what_can_be_off_and_resets_the_rest(path, store):
+    store.set_defaults(compression="lz4", segment_ms=5000)
+    topic = store.create_topic("t", compression="zstd", segment_ms=9000)
+    run("topic", "alter", path, "t", "compression=none", "segment_ms=none")
+    assert (topic.config["compression"], topic.config["segment_ms"]) == (None, 5000)
 
 
 def test_alter_needs_execute_only_where_records_would_go(path, topic):

@@ -164,3 +164,23 @@ def test_an_encoding_and_a_time_unit_settle_what_a_line_leaves_open(path, store)
     run("write", path, "events", *options, stdin=line.encode("cp1252"))
     record = store.topic("events").get(0)
     assert (record.value, record.timestamp) == (line.encode(), 7000)
+
+
+def test_a_refused_name_creates_no_store(path):
+    assert "pylog's own" in run("write", path, "__consumer_offsets", status=2).err
+    assert not path.exists()
+
+
+def test_a_topic_that_exists_must_have_the_partitions_asked_for(path, store, topic):
+    assert (
+        "partitions=1" in run("write", path, "events", "--partitions", 2, stdin=b"a", status=3).err
+    )
+    run("write", path, "events", "--partitions", 1, stdin=b"b")
+    assert values(store) == [b"b"]
+
+
+@pytest.mark.parametrize("line", [b'{"value":"a","partition":-1}', b'{"value":7}'])
+def test_more_partitions_are_suggested_only_where_they_would_help(path, line):
+    result = run("write", path, "events", "--envelope", stdin=line, status=3)
+    assert "line 1" in result.err
+    assert "topic alter" not in result.err
