@@ -20,7 +20,7 @@ class Report:
     """The outcome of `pylog.verify` or `pylog.salvage`.
 
     `harmless` has the findings that lose nothing, such as a torn tail or a missing index. The
-    counts are of what is intact, or after a salvage, of what the copy holds.
+    counts are of what is intact, or after a salvage, of what the copy holds. It is true if `ok`.
     """
 
     damage: list[Damage] = field(default_factory=list)
@@ -28,7 +28,9 @@ class Report:
     partitions: int = 0
     records: int = 0
     size_bytes: int = 0
-    _advice: dict[Damage, str] = field(default_factory=dict, repr=False, compare=False)
+
+    def __bool__(self) -> bool:
+        return self.ok
 
     @property
     def ok(self) -> bool:
@@ -37,7 +39,8 @@ class Report:
 
     def advice(self, finding: Damage) -> str:
         """What to do about one of `damage` or `harmless`."""
-        return self._advice.get(finding, SALVAGE)
+        given: dict[Damage, str] = getattr(self, "_advice", {})
+        return given.get(finding) or (NOTHING if finding in self.harmless else SALVAGE)
 
 
 class Findings:
@@ -85,7 +88,10 @@ class Findings:
 
     def report(self) -> Report:
         counts = self.partitions, self.records, self.size_bytes
-        return Report(self._damage, self._harmless, *counts, self._advice)
+        report = Report(self._damage, self._harmless, *counts)
+        # Not a field, which the constructor would take and dataclasses.asdict() would choke on.
+        object.__setattr__(report, "_advice", self._advice)
+        return report
 
 
 def about_file(path: str, reason: str, byte: int = 0) -> Damage:

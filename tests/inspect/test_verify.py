@@ -1,5 +1,7 @@
+import dataclasses
 import errno
 import os
+import pickle
 import shutil
 import subprocess
 
@@ -204,3 +206,24 @@ def test_a_path_that_holds_no_log_is_an_error(tmp_path):
         with pytest.raises(pylog.StorageError) as raised:
             pylog.verify(path)
         assert raised.value.errno == errno.ENOENT
+
+
+def test_a_report_is_true_unless_there_is_damage(source):
+    first, second, *_ = logs_of(source, "plain-0")
+    second.with_suffix(".index").unlink()
+    assert (report := pylog.verify(source)) and report.harmless
+    flip(first, 100)
+    assert not pylog.verify(source)
+
+
+def test_a_report_is_plain_data_and_keeps_its_advice_through_pickle(source):
+    first, second, *_ = logs_of(source, "plain-0")
+    second.with_suffix(".index").unlink()
+    flip(first, 100)
+    report = pylog.verify(source)
+    fields = dataclasses.asdict(report)
+    assert list(fields) == ["damage", "harmless", "partitions", "records", "size_bytes"]
+    assert fields["damage"][0]["path"] == f"plain-0/{first.name}"
+    (harmless,) = report.harmless
+    assert pickle.loads(pickle.dumps(report)).advice(harmless) == report.advice(harmless)
+    assert dataclasses.replace(report, damage=[]).advice(harmless) == "nothing"
