@@ -33,7 +33,7 @@ def command(src: str, dst: str, as_json: bool) -> None:
         assert isinstance(store, LocalStore)
         copied = backup(store._storage, dst, advance)
     if as_json:
-        output.print_json(copied._asdict())
+        output.print_json({"partition_count": copied.partitions, "size_bytes": copied.size_bytes})
     else:
         partitions = output.count(copied.partitions, "partition")
         output.line(f"Copied {output.size(copied.size_bytes)} in {partitions} to {dst}.")

@@ -24,7 +24,7 @@ from pylog._cli import output, spelling, status
 from pylog._cli.stores import Callback, Location, location_argument
 from pylog._settings import CODECS, GIB, MIB, MOST_PARTITIONS
 
-_PERCENTILES = {"p50": 50, "p99": 99, "p99.9": 99.9}
+_PERCENTILES = {"p50": 50, "p99": 99, "p99_9": 99.9}
 _WAITS = {True: "fsync on", False: "fsync off", None: "acks=all"}
 _POOL_BYTES = MIB  # Wider than a compressed batch, so that no codec sees a value twice.
 
@@ -35,8 +35,8 @@ class _Workload:
     batch_records: int
     fsync: bool | None
     """None on a cluster, where a call waits for the replicas."""
-    compression: str | None
-    partitions: int
+    codec: str
+    partition_count: int
     processes: int
     seconds: float
     max_bytes: int
@@ -135,8 +135,8 @@ def _rates(records: int, nanoseconds: int, load: _Workload) -> dict[str, Any]:
 def _create(store: pylog.Store, name: str, load: _Workload) -> None:
     store.create_topic(
         name,
-        partitions=load.partitions,
-        compression=load.compression,
+        partitions=load.partition_count,
+        compression=None if load.codec == "none" else load.codec,
         max_message_bytes=min(load.record_bytes + MIB, GIB),
         **({} if load.fsync is None else {"fsync": load.fsync}),
     )
@@ -185,8 +185,8 @@ def _measure(location: Location, name: str, load: _Workload) -> dict[str, Any]:
 def _print(result: dict[str, Any], load: _Workload) -> None:
     output.line(
         f"{output.size(load.record_bytes)} records, {load.batch_records:,} a call, "
-        f"{_WAITS[load.fsync]}, {load.compression or 'no codec'}, "
-        f"{output.count(load.partitions, 'partition')}, "
+        f"{_WAITS[load.fsync]}, {'no codec' if load.codec == 'none' else load.codec}, "
+        f"{output.count(load.partition_count, 'partition')}, "
         f"{output.count(load.processes, 'process', 'processes')}"
     )
     output.line()
@@ -196,8 +196,8 @@ def _print(result: dict[str, Any], load: _Workload) -> None:
         speeds = f"{rates['records_per_second']:,.0f}", f"{rates['mb_per_second']:,.1f}"
         latencies = (latency and f"{latency[name]:.3f}" for name in _PERCENTILES)
         rows.append([label, f"{rates['records']:,}", *speeds, *latencies])
-    headings = ["", ">Records", ">Records/s", ">MB/s", *(f">{name} ms" for name in _PERCENTILES)]
-    output.print_table(headings, rows)
+    ranks = (f">p{rank} ms" for rank in _PERCENTILES.values())
+    output.print_table(["", ">Records", ">Records/s", ">MB/s", *ranks], rows)
 
 
 def _count_option(flag: str, name: str, highest: int, text: str) -> Callable[[Callback], Callback]:
@@ -215,14 +215,14 @@ def _count_option(flag: str, name: str, highest: int, text: str) -> Callable[[Ca
 @_count_option("--batch-size", "batch_records", 1_000_000, "Records in each call.")
 @click.option("--sync/--no-sync", "fsync", default=True, help="Whether a call waits for the disk.")
 @click.option("--codec", type=click.Choice(["none", *CODECS]), default="none", help="Compression.")
-@_count_option("--partitions", "partitions", MOST_PARTITIONS, "Of the topic.")
+@_count_option("--partitions", "partition_count", MOST_PARTITIONS, "Of the topic.")
 @_count_option("--processes", "processes", 256, "Writers at once.")
 @click.option(
     "--seconds", type=click.FloatRange(0, 86_400), default=3, metavar="S", help="Write this long."
 )
 @click.option("--max-size", "max_bytes", type=spelling.SIZE, default="1GiB", help="Or this much.")
 @output.json_option
-def command(location: Location, codec: str, fsync: bool, as_json: bool, **options: Any) -> None:
+def command(location: Location, fsync: bool, as_json: bool, **options: Any) -> None:
     """Measure the disk that holds DIR, or the current directory.
 
     Writes to a temporary store there, reads it back, and removes it. Latency is that of one call.
@@ -239,10 +239,7 @@ def command(location: Location, codec: str, fsync: bool, as_json: bool, **option
         raise click.UsageError("a cluster always waits for its replicas: drop --no-sync")
     if not (location.is_cluster or os.path.isdir(location.text)):
         raise click.UsageError(f"there is no directory {location.text!r}")
-    compression = None if codec == "none" else codec
-    load = _Workload(
-        compression=compression, fsync=None if location.is_cluster else fsync, **options
-    )
+    load = _Workload(fsync=None if location.is_cluster else fsync, **options)
     if math.isnan(load.seconds):
         raise click.UsageError("--seconds must be a number")
     if load.record_bytes * load.batch_records > min(load.max_bytes, GIB // 2):

@@ -18,7 +18,7 @@ _ROW_BYTES = 16
 _PRINTABLE = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
 _INDENTS = {"file": 0, "record": 4, "control": 4}
 _TIMES = ("timestamp", "delete_horizon", "arrival_ms", "horizon_ms")
-_SHORT_NAMES = {"size_bytes": "bytes", "position": "at", "max_timestamp": "newest"}
+_SHORT_NAMES = {"size_bytes": "bytes", "byte": "at", "max_timestamp": "newest"}
 # Text leaves out what is usual. JSON has every field.
 _USUAL = {"magic": 2, "crc_valid": True, "codec": "none", "leader_epoch": 0, "horizon_ms": 0}
 
@@ -61,7 +61,7 @@ def _lines(entry: Entry, width: int | None) -> Iterator[str]:
         for at in range(0, len(content), _ROW_BYTES):
             row = content[at : at + _ROW_BYTES]
             text = row.translate(_PRINTABLE).decode()
-            yield f"  {entry['position'] + at:>10}  {row.hex(' '):<47}  {text}"
+            yield f"  {entry['byte'] + at:>10}  {row.hex(' '):<47}  {text}"
     elif entry["type"] in ("line", "document"):
         text = entry["text"] if "text" in entry else json.dumps(entry["content"], indent=2)
         yield from (f"  {line}" for line in text.split("\n"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ import pylog
 from pylog._api.places import Place
 from pylog._cli import output, spelling, status
 from pylog._cli.stores import Location, location_argument, note_preview, previewing
+from pylog._local.store import LocalStore
 
 _name_argument = click.argument("name", metavar="GROUP")
 
@@ -22,8 +24,18 @@ def _existing(store: pylog.Store, name: str) -> pylog.Group:
     return group
 
 
-def _summarize(group: pylog.Group) -> dict[str, Any]:
+def _ends(store: pylog.Store, name: str) -> dict[int, int]:
+    """Empty if the topic has just been deleted."""
+    with suppress(pylog.TopicNotFound):
+        if isinstance(store, LocalStore):  # Damage would stop describe(), and lag() goes on.
+            return {each.index: each.view().end for each in store.topic(name)._log.partitions()}
+        return {index: info.end for index, info in store.topic(name).describe().items()}
+    return {}
+
+
+def _summarize(store: pylog.Store, group: pylog.Group) -> dict[str, Any]:
     members, offsets, lag = group.members(), group.offsets(), group.lag()
+    ends = {name: _ends(store, name) for name in {name for name, _ in lag}}
     owners = {place: member.id for member in members for place in member.assignment}
     return {
         "name": group.name,
@@ -34,6 +46,7 @@ def _summarize(group: pylog.Group) -> dict[str, Any]:
                 "topic": place[0],
                 "partition": place[1],
                 "committed": offsets.get(place),
+                "end": ends[place[0]].get(place[1]),
                 "lag": behind,
                 "member": owners.get(place),
             }
@@ -74,7 +87,7 @@ def list_groups(location: Location, as_json: bool) -> None:
       pylog group list data --json | jq '.[] | select(.lag > 1000).name'
     """
     with location.open_existing() as store:
-        groups = [_summarize(store.group(name)) for name in store.groups()]
+        groups = [_summarize(store, store.group(name)) for name in store.groups()]
     if as_json:
         output.print_json(groups)
         return
@@ -98,7 +111,7 @@ def show(location: Location, name: str, as_json: bool) -> None:
       pylog group show data billing --json | jq .lag
     """
     with location.open_existing() as store:
-        summary = _summarize(_existing(store, name))
+        summary = _summarize(store, _existing(store, name))
     if as_json:
         output.print_json(summary)
         return
@@ -106,12 +119,13 @@ def show(location: Location, name: str, as_json: bool) -> None:
     output.line(f"Group {name}, {output.count(len(members), 'member')}, lag {summary['lag']:,}")
     output.line()
     output.print_table(
-        ["Topic", ">Partition", ">Committed", ">Lag", "Member"],
+        ["Topic", ">Partition", ">Committed", ">End", ">Lag", "Member"],
         [
             (
                 each["topic"],
                 each["partition"],
                 each["committed"],
+                each["end"],
                 f"{each['lag']:,}",
                 each["member"],
             )
@@ -183,7 +197,7 @@ def delete(location: Location, name: str, execute: bool, as_json: bool) -> None:
         if execute:
             group.delete()
         if as_json:
-            output.print_json({"group": name, "executed": execute, "offsets": offsets})
+            output.print_json({"group": name, "executed": execute, "offset_count": offsets})
         else:
             verb = "Removed" if execute else "Would remove"
             output.line(f"{verb} group {name!r} with its {output.count(offsets, 'offset')}.")

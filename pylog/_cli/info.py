@@ -8,13 +8,14 @@ from typing import Any
 
 import click
 
-from pylog._cli import brokers, output, status
+from pylog._cli import brokers, output, rescue, status
 from pylog._cli.stores import Location, location_argument
 from pylog._inspect.info import Document, describe
 from pylog._inspect.info_cluster import describe_cluster
 from pylog._inspect.paths import open_path
 
 _KINDS = {"pylog": "pylog store", "kafka": "Kafka data directory", "standalone": "Log files"}
+_ADVICE = "run pylog verify to find all of it"
 _BARS, _ASCII_BARS = "·▁▂▃▄▅▆▇█", "_.:-=+*#@"
 
 
@@ -139,7 +140,8 @@ def command(location: Location, as_json: bool) -> None:
             found = describe(opened)
     with status.ending_with(status.DAMAGE if found["damage"] else status.FINE):
         if as_json:
-            output.print_json(found)
+            findings = [rescue.jsonable(each, _ADVICE) for each in found["damage"]]
+            output.print_json(found | {"damage": findings})
         elif location.is_cluster:
             _print_cluster(found)
         else:
@@ -148,4 +150,4 @@ def command(location: Location, as_json: bool) -> None:
         for damage in found["damage"]:
             output.note(f"Damage: {damage}")
         if found["damage"]:
-            output.note("Run pylog verify to find all of it.")
+            output.note(f"{_ADVICE.capitalize()}.")

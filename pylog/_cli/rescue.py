@@ -1,4 +1,4 @@
-"""What verify, salvage and backup share: the progress bar's total, and printing a report."""
+"""What the commands that meet damage share: the progress bar's total, and printing findings."""
 
 from __future__ import annotations
 
@@ -31,16 +31,16 @@ def log_bytes(path: str) -> int | None:
     return total or None
 
 
-def _jsonable(report: Report, finding: Damage) -> dict[str, Any]:
+def jsonable(finding: Damage, advice: str) -> dict[str, Any]:
     offsets = finding.offsets
     return {
         "path": finding.path,
         "byte": finding.byte,
         "topic": finding.topic,
         "partition": finding.partition,
-        "offsets": {"start": offsets.start, "stop": offsets.stop} if offsets else None,
+        "offsets": {"start": offsets.start, "end": offsets.stop} if offsets else None,
         "reason": finding.reason,
-        "advice": report.advice(finding),
+        "advice": advice,
     }
 
 
@@ -98,11 +98,11 @@ def finish(report: Report, *, as_json: bool, dst: str | None = None) -> None:
             output.print_json(
                 {
                     "ok": report.ok,
-                    "partitions": report.partitions,
+                    "partition_count": report.partitions,
                     "records": report.records,
                     "size_bytes": report.size_bytes,
-                    "damage": [_jsonable(report, finding) for finding in report.damage],
-                    "harmless": [_jsonable(report, finding) for finding in report.harmless],
+                    "damage": [jsonable(each, report.advice(each)) for each in report.damage],
+                    "harmless": [jsonable(each, report.advice(each)) for each in report.harmless],
                 }
             )
             return

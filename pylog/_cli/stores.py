@@ -44,7 +44,8 @@ class Location:
         if is_brokers_directory(store):
             store.close()
             raise status.Failure(
-                f"{self.text} is a broker's directory or part of a store, so it is read-only"
+                f"{self.text} holds logs that are not a pylog store's, such as a Kafka broker's, "
+                "and is never changed. To import it, run pylog salvage"
             )
         return store
 

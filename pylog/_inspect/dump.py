@@ -60,7 +60,7 @@ def _dump_file(path: Path, shown: str, records: bool, hex: bool) -> Iterator[Ent
                 return
             shown_bytes = source.size_bytes
             for entry in decode(dump_files.Subject(directory, path.name, file, source)):
-                shown_bytes = entry["position"] if entry["type"] == "padding" else shown_bytes
+                shown_bytes = entry["byte"] if entry["type"] == "padding" else shown_bytes
                 yield entry
             if hex:
                 yield from hex_entries(source, 0, shown_bytes)

@@ -41,6 +41,11 @@ class Subject(NamedTuple):
 Decoder = Callable[[Subject], Iterator[Entry]]
 
 
+def _fields(stored: NamedTuple) -> Entry:
+    """A place in a file is a `byte` in all that pylog prints."""
+    return {name.replace("position", "byte"): value for name, value in stored._asdict().items()}
+
+
 def _table(subject: Subject, layout: struct.Struct, make: Callable[..., Entry]) -> Iterator[Entry]:
     """Entries of one size, of which those that are zeros up to the end are padding."""
     size_bytes, step = subject.source.size_bytes, layout.size * _ENTRIES_PER_READ
@@ -58,7 +63,7 @@ def _table(subject: Subject, layout: struct.Struct, make: Callable[..., Entry]) 
         yield from (make(*fields) for fields in layout.iter_unpack(whole))
     if whole_bytes < size_bytes:
         kind = "partial_entry" if used_bytes > whole_bytes else "padding"
-        yield {"type": kind, "position": whole_bytes, "size_bytes": size_bytes - whole_bytes}
+        yield {"type": kind, "byte": whole_bytes, "size_bytes": size_bytes - whole_bytes}
 
 
 def _index(subject: Subject) -> Iterator[Entry]:
@@ -66,7 +71,7 @@ def _index(subject: Subject) -> Iterator[Entry]:
     return _table(
         subject,
         OFFSET_ENTRY,
-        lambda offset, position: {"type": "index", "offset": base + offset, "position": position},
+        lambda offset, position: {"type": "index", "offset": base + offset, "byte": position},
     )
 
 
@@ -105,20 +110,20 @@ def _seal(subject: Subject) -> Iterator[Entry]:
     if seal is None:
         yield subject.damaged("CRC mismatch")
     else:
-        yield {"type": "seal", **seal.summary._asdict(), "horizon_ms": seal.horizon_ms}
+        yield {"type": "seal", **_fields(seal.summary), "horizon_ms": seal.horizon_ms}
 
 
 def _state(subject: Subject) -> Iterator[Entry]:
     topic_id, progress, mark = read_state(subject.directory, ".")
     yield {"type": "state", "topic_id": identity.spell_id(topic_id), **progress._asdict()}
-    yield {"type": "mark", **mark._asdict()}
+    yield {"type": "mark", **_fields(mark)}
 
 
 def _journal(subject: Subject) -> Iterator[Entry]:
     for part in journal.read_parts(subject.file):
         yield {
             "type": "journal_part",
-            **part._asdict(),
+            **_fields(part),
             "topic_id": identity.spell_id(part.topic_id),
         }
 

@@ -41,11 +41,11 @@ def is_log(name: str) -> bool:
 def hex_entries(source: Source, start: int, stop: int) -> Iterator[Entry]:
     for position in range(start, stop, _HEX_BYTES):
         content = source.read(position, min(_HEX_BYTES, stop - position))
-        yield {"type": "hex", "position": position, "hex": content.hex()}
+        yield {"type": "hex", "byte": position, "hex": content.hex()}
 
 
 def damage_entry(position: int, size_bytes: int, reason: str) -> Entry:
-    return {"type": "damage", "position": position, "size_bytes": size_bytes, "reason": reason}
+    return {"type": "damage", "byte": position, "size_bytes": size_bytes, "reason": reason}
 
 
 def dump_log(path: Path, source: Source, *, records: bool, hex: bool) -> Iterator[Entry]:
@@ -127,7 +127,7 @@ class _Dumper:
         is_last = gap.end == self.frames.limit_bytes
         if gap.reason == ZEROS or (is_last and gap.reason == CUT_SHORT):
             kind = "padding" if gap.reason == ZEROS else "partial_batch"
-            yield {"type": kind, "position": gap.position, "size_bytes": size_bytes}
+            yield {"type": kind, "byte": gap.position, "size_bytes": size_bytes}
             return
         if isinstance(frame := self.frames.at(gap.position), Frame):
             yield self._header(frame, self.frames.is_intact(frame))
@@ -160,7 +160,7 @@ class _Dumper:
             "type": "batch",
             "base_offset": frame.base_offset,
             "last_offset": frame.next_offset - 1,
-            "position": frame.position,
+            "byte": frame.position,
             "size_bytes": frame.end - frame.position,
             "records": frame.records,
             "codec": codec_name(frame),

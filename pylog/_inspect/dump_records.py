@@ -68,7 +68,7 @@ def _decode_group(fields: Fields) -> dict[str, Any]:
         "protocol_type": fields.string(),
         "generation": fields.number(4),
         "protocol": fields.string(),
-        "leader": fields.string(),
+        "leader_member": fields.string(),
         "timestamp": fields.number(8) if version >= 2 else -1,
-        "members": max(fields.length(4), 0),
+        "member_count": max(fields.length(4), 0),
     }

@@ -24,7 +24,7 @@ _MOST_REPLAY_BYTES = 16 << 20
 
 
 def describe(opened: Opened) -> Document:
-    """Damage that it comes by is listed rather than raised. It does not look for any."""
+    """Lists each Damage that it comes by, rather than raise it. It does not look for any."""
     damage: list[Damage] = []
     topics = [_topic(opened, name, damage) for name in opened.topics()]
     groups = []
@@ -37,7 +37,7 @@ def describe(opened: Opened) -> Document:
         "topics": topics,
         "groups": groups,
         "left_out": [] if opened.topic or opened.is_store else _left_out(opened),
-        "damage": list(dict.fromkeys(map(str, damage))),
+        "damage": list(dict.fromkeys(damage)),
     }
 
 

@@ -157,4 +157,4 @@ def histogram(samples: Sequence[Sample]) -> dict[str, Any] | None:
             for bucket in range(first // step_ms, min((stop - 1) // step_ms + 1, BUCKETS)):
                 overlap = min(stop, (bucket + 1) * step_ms) - max(first, bucket * step_ms)
                 counts[bucket] += count * overlap / (stop - first)
-    return {"start": start, "step_ms": step_ms, "counts": [round(count) for count in counts]}
+    return {"start_timestamp": start, "step_ms": step_ms, "counts": list(map(round, counts))}

@@ -31,9 +31,10 @@ def test_show_gives_offsets_lag_and_the_live_member(path, store, group):
         assert str(os.getpid()) in run("group", "show", path, NAME).out.split()
     (member,) = shown["members"]
     assert member["pid"] == os.getpid()
+    both = {"topic": "orders", "lag": 3, "member": member["id"]}
     assert shown["partitions"] == [
-        {"topic": "orders", "partition": 0, "committed": 2, "lag": 3, "member": member["id"]},
-        {"topic": "orders", "partition": 1, "committed": None, "lag": 3, "member": member["id"]},
+        {"partition": 0, "committed": 2, "end": 5, **both},
+        {"partition": 1, "committed": None, "end": 3, **both},
     ]
 
 

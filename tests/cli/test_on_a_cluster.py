@@ -89,7 +89,8 @@ def test_groups_are_moved_shown_and_deleted(remote, cluster_url, name):
     remote.create_topic(name).append_many(list("abc"))
     run("group", "seek", cluster_url, name, "--topic", name, "--to", 1, "--execute")
     run("group", "seek", cluster_url, name, "--to", "latest")
-    assert run("group", "show", cluster_url, name, "--json").json()["lag"] == 2
+    shown = run("group", "show", cluster_url, name, "--json").json()
+    assert (shown["lag"], shown["partitions"][0]["end"]) == (2, 3)
     groups = run("info", cluster_url, "--json").json()["groups"]
     assert [group["lag"] for group in groups if group["name"] == name] == [2]
     run("group", "delete", cluster_url, name, "--execute")

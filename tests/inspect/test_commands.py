@@ -34,7 +34,7 @@ def test_verify_names_the_file_the_byte_the_offsets_and_what_to_do(source):
             "byte": byte,
             "topic": "plain",
             "partition": 0,
-            "offsets": {"start": offsets.start, "stop": offsets.stop},
+            "offsets": {"start": offsets.start, "end": offsets.stop},
             "reason": "CRC mismatch",
         }
     ]
@@ -51,7 +51,7 @@ def test_salvage_lists_what_was_lost_and_fits_a_terminal(source, copy):
 
 
 def test_backup_copies_and_then_refuses_the_same_destination(source, copy):
-    assert run("backup", source, copy, "--json").json()["partitions"] == 4
+    assert run("backup", source, copy, "--json").json()["partition_count"] == 4
     assert contents(copy) == contents(source)
     assert "not empty" in run("backup", source, copy, status=3).err
 

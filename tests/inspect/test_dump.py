@@ -92,7 +92,7 @@ def test_pylogs_own_files_are_decoded(path):
     assert entries(path / "events-0", "state")[0]["start_offset"] == 1
     assert entries(path / "events-0", "mark")[0]["next_offset"] == 9
     index, positions = entries(first.with_suffix(".index"), "index"), batch_positions(first)
-    assert index and all(positions[entry["offset"]] == entry["position"] for entry in index)
+    assert index and all(positions[entry["offset"]] == entry["byte"] for entry in index)
     assert "events" in entries(path / "pylog.catalog", "document")[0]["content"]["topics"]
     (commit,) = (e["decoded"] for e in entries(path, "record", records=True) if e["decoded"])
     assert (commit["group"], commit["topic"], commit["offset"]) == ("billing", "events", 3)
@@ -132,7 +132,9 @@ def test_a_brokers_group_record_is_decoded(path):
     log = write_segment(path, 0, stored, partition="__consumer_offsets-0")
     (record,) = entries(log, "record", records=True)
     expected = {"group": "g", "protocol_type": "consumer", "generation": 9, "protocol": "range"}
-    assert record["decoded"].items() >= {**expected, "leader": "m1", "timestamp": 1000}.items()
+    assert (
+        record["decoded"].items() >= {**expected, "leader_member": "m1", "timestamp": 1000}.items()
+    )
 
 
 def test_a_seal_vouches_for_the_indexes_beside_it(path):
@@ -143,6 +145,6 @@ def test_a_seal_vouches_for_the_indexes_beside_it(path):
     for kind, file, entry_bytes in ("offset", offsets, 8), ("time", times, 12):
         assert seal[f"{kind}_entries"] * entry_bytes == file.stat().st_size > 0
         assert seal[f"{kind}_crc"] == crc32c(file.read_bytes())
-    assert seal["indexed_position"] == entries(offsets, "index")[-1]["position"]
+    assert seal["indexed_byte"] == entries(offsets, "index")[-1]["byte"]
     assert seal["indexed_timestamp"] == entries(times, "time_index")[-1]["timestamp"]
     assert seal["horizon_ms"] == 0

@@ -44,7 +44,7 @@ def test_json_has_offsets_times_sizes_codecs_and_lag(orders):
     assert (topic["min_timestamp"], topic["max_timestamp"]) == (DAY, DAY + 159_999)
     assert (topic["codecs"], topic["sampled"]) == (["lz4"], False)
     counts = [6, 0, 0, 0, 0, 1, *[0] * 9, 3]
-    assert topic["histogram"] == {"start": DAY, "step_ms": 10_000, "counts": counts}
+    assert topic["histogram"] == {"start_timestamp": DAY, "step_ms": 10_000, "counts": counts}
     assert (unused["histogram"], unused["min_timestamp"]) == (None, None)
     (group,) = found["groups"]
     assert (group["name"], group["lag"]) == (HOSTILE, 6)
@@ -105,10 +105,12 @@ def test_damage_that_it_meets_is_reported_after_all_the_rest(orders):
     flip(logs_of(orders, "__consumer_offsets-0")[0], 70)
     shutil.rmtree(orders / "unused-0")
     result = run("info", orders, "--json", status=1)
-    damaged = {re.split("[/:]", text)[0] for text in result.json()["damage"]}
+    damaged = {finding["path"].split("/")[0] for finding in result.json()["damage"]}
     assert damaged == {"orders-0", "__consumer_offsets-0", "unused-0"}
     assert [p["end"] for p in result.json()["topics"][1]["partitions"]] == [9, 1]
     assert "pylog verify" in result.err
+    verified = run("verify", orders, "--json", status=1).json()
+    assert result.json()["damage"][0].keys() == verified["damage"][0].keys()
 
 
 def test_a_brokers_open_transaction_and_unserved_directories_are_told(path):

@@ -124,7 +124,7 @@ def test_dump_decodes_the_files_beside_the_logs_as_kafkas_tool_does(copy, real_k
         entries = [entry for entry in theirs[file].entries if "producerId" in entry]
         assert ours(file, *names) == [tuple(int(e[n]) for n in names.values()) for e in entries]
     index, time_index = indexes
-    assert ours(index, "offset", "position") == theirs[index].offset_index != []
+    assert ours(index, "offset", "byte") == theirs[index].offset_index != []
     assert ours(time_index, "timestamp", "offset") == theirs[time_index].time_index != []
 
 

@@ -66,9 +66,10 @@ def test_every_log_dumps_as_dump_log_segments_dumps_it(samples, real_kafka, tmp_
 
     for log, named in logs.items():
         entries, batches = list(dump(log, records=True, hex=False)), theirs[named].batches
-        fields = "last_offset", "position", "size_bytes", "max_timestamp", "magic", "codec"
+        fields = "last_offset", "byte", "size_bytes", "max_timestamp", "magic", "codec"
         assert [[e[name] for name in fields] for e in entries if e["type"] == "batch"] == [
-            [getattr(batch, name) for name in fields] for batch in batches
+            [getattr(batch, "position" if name == "byte" else name) for name in fields]
+            for batch in batches
         ], log
         assert [
             (e["offset"], e["timestamp"], size(e["key"]), size(e["value"]))

@@ -92,12 +92,13 @@ def command_facts():
 
 
 def _keys(document, path=""):
+    """Each key's path, name and value."""
     if isinstance(document, list):
         for item in document:
             yield from _keys(item, path)
     elif isinstance(document, dict):
         for key, value in document.items():
-            yield f"{path}{key}"
+            yield f"{path}{key}", key, value
             # A document's content is the format's business, and settings are listed by themselves.
             if key not in ("content", "config"):
                 yield from _keys(value, f"{path}{key}.")
@@ -113,16 +114,23 @@ def _documents(text):
 
 
 class JsonKeys:
-    """Runs commands with --json, and collects the keys that each has printed."""
+    """Runs commands with --json, and collects the keys that each has printed, and their types."""
 
     def __init__(self):
         self.by_command = defaultdict(set)
+        self.types = defaultdict(set)
 
     def run(self, command, *arguments, status=0):
         result = command_line.run(*command.split(), *arguments, "--json", status=status)
         for document in _documents(result.out):
             kind = f"{document['type']}: " if command == "dump" else ""
-            self.by_command[f"pylog {command}"].update(_keys(document, kind))
+            for path, name, value in _keys(document, kind):
+                self.by_command[f"pylog {command}"].add(path)
+                if value is not None:
+                    self.types[name].add(type(value))
+
+    def of_several_types(self):
+        return {name for name, types in self.types.items() if len(types) > 1}
 
     def facts(self):
         return [f"{name} --json {key}" for name, keys in self.by_command.items() for key in keys]

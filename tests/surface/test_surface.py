@@ -83,7 +83,7 @@ def lay_out_a_broker(root):
     return root
 
 
-def test_json_keys(tmp_path, path, cluster_url, unique):
+def test_json_keys(tmp_path, path):
     keys = listing.JsonKeys()
     rescue.make_source(path)
     with pylog.open(path) as store, store.consumer("plain", group="readers") as consumer:
@@ -111,16 +111,27 @@ def test_json_keys(tmp_path, path, cluster_url, unique):
     flip(first, 100)
     second.with_suffix(".index").unlink()
     keys.run("verify", damaged, status=1)
+    keys.run("info", damaged, status=1)
     keys.run("dump", first, status=1)
     keys.run("salvage", damaged, tmp_path / "salvaged", status=1)
     keys.run("dump", lay_out_a_broker(tmp_path / "broker"), "--records")
-
-    with pylog.open(cluster_url) as store:
-        keys.run("topic show", cluster_url, store.create_topic(unique("events")).name)
-        keys.run("info", cluster_url)
 
     check("json", keys.facts())
     offers_json = {
         fact.removesuffix(" --json") for fact in listing.command_facts() if "--json" in fact
     }
     assert set(keys.by_command) == offers_json
+    assert keys.of_several_types() == {"key", "value"}  # Bytes are a string or {"base64": ...}.
+    assert all(map(str.isidentifier, keys.types)), "jq could not name it"
+
+
+def test_json_keys_on_a_cluster(cluster_url, unique):
+    keys = listing.JsonKeys()
+    with pylog.open(cluster_url) as store:
+        name = store.create_topic(unique("events")).name
+        (group := store.group(unique("readers"))).seek("earliest", topic=name)
+        keys.run("topic show", cluster_url, name)
+        keys.run("info", cluster_url)
+        group.delete()
+    check("json_cluster", keys.facts())
+    assert keys.of_several_types() == {"id"}  # A broker's is a number, as in Kafka.

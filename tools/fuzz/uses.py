@@ -75,7 +75,7 @@ def inspect(root: Path, number: int) -> None:
     with suppress(pylog.Error):
         str(pylog.verify(root).damage)
     with suppress(pylog.Error), paths.open_path(root) as opened:
-        json.dumps(info.describe(opened))
+        json.dumps(info.describe(opened), default=str)  # Each Damage is an object.
     with suppress(pylog.Error):
         assert all("type" in entry for entry in dump(root, records=True, hex=False))
 
