@@ -20,7 +20,7 @@ _REMOVAL_SETTINGS = re.compile("retention|retain_for|cleanup_policy|min_compacti
 
 
 def amount(outcome: Preview, *, is_sized: bool = True) -> str:
-    records, size_bytes = outcome.removed
+    records, size_bytes = outcome.removed.records, outcome.removed.size_bytes
     least = "" if outcome.complete else "at least "
     size = f" ({output.size(size_bytes)})" if is_sized else ""
     return f"{least}{output.count(records, 'record')}{size}"

@@ -66,7 +66,7 @@ def _report(
     if as_json:
         facts = {"topic": name, "executed": execute, "complete": outcome.complete}
         unknown = {"size_bytes": None} if location.is_cluster else {}
-        output.print_json(facts | outcome.removed._asdict() | unknown)
+        output.print_json(facts | dataclasses.asdict(outcome.removed) | unknown)
     else:
         verb = "Removed" if execute else "Would remove"
         amount = foresight.amount(outcome, is_sized=not location.is_cluster)

@@ -203,7 +203,8 @@ def test_the_preview_admits_when_the_keys_do_not_fit_its_memory(store):
 def test_a_trim_preview_spares_what_a_group_retains(store):
     topic = store.create_topic("spool", retain_for="uploader")
     fill(topic)
-    assert preview.of_trim(topic._log, store._context.commits, {0: 100}).removed == (0, 0)
+    told = preview.of_trim(topic._log, store._context.commits, {0: 100})
+    assert told.removed == pylog.Removed(0, 0)
 
 
 def test_trim_says_when_retain_for_holds_records_back(path, store):
