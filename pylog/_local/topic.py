@@ -14,7 +14,7 @@ from pylog._local import seeking
 from pylog._local.scan import LocalScan
 from pylog._maintenance.keeper import Keeper
 from pylog._native import NativeTopic, Record, Route, Staging
-from pylog._settings import resolve
+from pylog._settings import merge, resolve
 from pylog._storage import lifecycle
 from pylog._storage.log import TopicLog
 from pylog._storage.partition import Partition
@@ -155,7 +155,7 @@ class LocalTopic(NativeTopic, Topic):
 
     def _config_after(self, config: dict[str, Any]) -> dict[str, Any]:
         defaults = self._log.storage.catalog().document["defaults"]
-        return resolve(defaults, {**self._log.entry().own_config, **config}).for_topic()
+        return resolve(defaults, merge(self._log.entry().own_config, config)).for_topic()
 
     def _grow(self, partitions: int) -> None:
         lifecycle.grow(self._log, partitions)

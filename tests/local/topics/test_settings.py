@@ -150,3 +150,9 @@ def test_segments_are_smaller_when_retention_is_unless_they_are_set(topic):
 def test_a_habit_from_kafka_gets_the_right_hint(store, config, hint):
     with pytest.raises(ValueError, match=hint):
         store.create_topic("t", **config)
+
+
+def test_exist_ok_takes_none_for_the_stores_default(store):
+    store.set_defaults(fsync=False)
+    first = store.create_topic("quick", fsync=None)
+    assert store.create_topic("quick", fsync=None, exist_ok=True).id == first.id
