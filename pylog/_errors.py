@@ -57,10 +57,7 @@ class OffsetOutOfRange(Error):
 
 
 class RecordTooLarge(Error):
-    """A record passes `max_message_bytes`, or a transaction `max_transaction_bytes`.
-
-    Or one write is more than a `retain_for` topic's partition holds, even when it is empty.
-    """
+    """A record passes `max_message_bytes`, or a transaction `max_transaction_bytes`."""
 
 
 class TopicFull(Error):

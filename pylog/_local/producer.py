@@ -8,7 +8,7 @@ from typing import cast
 from pylog import _native
 from pylog._api.buffering import BufferedProducer, Outbox
 from pylog._api.producer import ProducerOptions
-from pylog._errors import Closed, Error, RecordTooLarge, TopicFull, TopicNotFound
+from pylog._errors import Closed, Error, TopicFull, TopicNotFound
 from pylog._local.context import Context
 from pylog._native import Route
 from pylog._storage.log import TopicLog
@@ -41,7 +41,7 @@ class LocalProducer(BufferedProducer):
             _native.write(tuple(outboxes), False, self._waits_for_sync)
             synced = self._waits_for_sync
         except Error as error:
-            if len(outboxes) > 1 and isinstance(error, RecordTooLarge | TopicFull | TopicNotFound):
+            if len(outboxes) > 1 and isinstance(error, TopicFull | TopicNotFound):
                 for outbox in outboxes:  # These concern one topic, and wrote nothing of it.
                     self._write([outbox])
             else:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from pylog._errors import Error, RecordTooLarge, TopicFull
+from pylog._errors import Error, TopicFull
 from pylog._maintenance import compaction, files, policy, retention
 from pylog._native import now_ms
 from pylog._native.segments import Summary
@@ -89,11 +89,6 @@ class Chores:
         if capacity_bytes is None:  # The limit was lifted while the append was on its way.
             handle.note_size(self.partition.extent(), -size_bytes)
             return
-        if size_bytes > capacity_bytes:
-            raise RecordTooLarge(
-                f"{self.partition.path} can never take {size_bytes} bytes in one write: that alone "
-                f"passes retention_bytes, {capacity_bytes}. Write less at a time, or raise it"
-            )
         extent = self.partition.extent()
         if extent.written_offset > extent.active.next_offset:
             handle.sync(extent.written_offset)  # A view counts only what readers may see.
@@ -109,6 +104,8 @@ class Chores:
 
     def _full(self, summaries: list[Summary], size_bytes: int, capacity_bytes: int) -> TopicFull:
         place = f"{self.partition.path} has no room for {size_bytes} more bytes"
+        if size_bytes > capacity_bytes:
+            return TopicFull(f"{place}: that alone passes retention_bytes, {capacity_bytes}")
         groups = " and ".join(map(repr, self.settings.retain_for))
         needed = policy.room_below(summaries, capacity_bytes - size_bytes, INT64_MAX)
         return TopicFull(

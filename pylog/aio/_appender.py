@@ -8,10 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from pylog._api.buffering import staged_records
-from pylog._errors import RecordTooLarge
 from pylog._native import Route, Staging
-from pylog._storage.log import TopicLog
 from pylog._values import Position
 from pylog.aio._base import Workers
 
@@ -28,16 +25,6 @@ class _Round:
     write: Write
     waiters: list[tuple[asyncio.Future[Position], int, int]] = field(default_factory=list)
     """Each with its record's partition, and its row there."""
-
-    def halves(self, topic: str) -> list[_Round]:
-        """The same records, of which none is stored, in two rounds."""
-        rows = {index: list(run) for index, run in staged_records(self.staging, topic).items()}
-        rounds = [_Round(Staging(self.staging.route), self.write) for _ in range(2)]
-        for at, (future, partition, row) in enumerate(self.waiters):
-            half, record = rounds[2 * at >= len(self.waiters)], rows[partition][row]
-            half.staging.add(record.value, record.key, record.headers, record.timestamp, partition)
-            half.waiters.append((future, partition, half.staging.last_row))
-        return rounds
 
 
 class Appender:
@@ -87,12 +74,6 @@ class Appender:
         try:
             if (error := work.exception()) is None:
                 self._give_positions(batch, work.result())
-                return
-            log, is_shared = batch.staging.route.log, len(batch.waiters) > 1
-            # A spool refuses a write whole, though each of its records might fit alone.
-            is_refused = isinstance(error, RecordTooLarge) and not batch.staging.stored()
-            if is_shared and is_refused and isinstance(log, TopicLog):
-                self._waiting.extendleft(reversed(batch.halves(log.name)))
                 return
             for future, _, _ in batch.waiters:
                 if not future.done():

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import random
 from datetime import timedelta
 from functools import partial
 
@@ -126,24 +125,6 @@ async def test_seeks_pauses_and_commits_reach_only_what_they_name(path, store):
             assert [(each.topic, each.offset) for each in await consumer.poll()] == [("a", 2)]
         await group.seek(1, topic="a")
         assert await group.offsets() == {("a", 0): 1, ("b", 0): 2}
-
-
-async def test_of_concurrent_appends_to_a_spool_only_one_that_can_never_fit_is_too_large(
-    path, store
-):
-    spool = store.create_topic("spool", retain_for="g", retention_bytes=16 << 10, compression="lz4")
-    sent = [b"a", b"b", random.Random(1).randbytes(20 << 10), None, b"c"]
-    fields = {"key": b"k", "headers": {"h": b"1"}, "timestamp": 5}
-    async with aio.open(path) as opened:
-        topic = await opened.topic("spool")
-        appends = [topic.append(value, **fields) for value in sent]
-        results = await asyncio.gather(*appends, return_exceptions=True)
-    assert isinstance(results.pop(2), pylog.RecordTooLarge)
-    assert results == [(0, offset) for offset in range(4)]
-    del sent[2]
-    assert list(spool.read()) == [
-        pylog.Record("spool", 0, offset, value=value, **fields) for offset, value in enumerate(sent)
-    ]
 
 
 async def coroutine_function(*arguments):

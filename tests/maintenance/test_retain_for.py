@@ -136,10 +136,10 @@ def test_a_change_of_settings_frees_a_full_spool(spool, change):
 
 
 @pytest.mark.parametrize("values", [[b"x" * LIMIT_BYTES], [b"x" * KIB] * 17], ids=["one", "many"])
-def test_a_write_that_could_never_fit_is_too_large(quiet_store, spool, values):
-    with pytest.raises(pylog.RecordTooLarge, match="alone passes retention_bytes"):
+def test_a_write_that_could_never_fit_says_so(quiet_store, spool, values):
+    with pytest.raises(pylog.TopicFull, match="alone passes retention_bytes"):
         spool.append_many(values)
-    with pytest.raises(pylog.RecordTooLarge), quiet_store.transaction() as transaction:
+    with pytest.raises(pylog.TopicFull), quiet_store.transaction() as transaction:
         transaction.append_many(spool, values)
     assert spool.append(b"x").offset == 0
 
@@ -151,7 +151,7 @@ def test_a_record_too_large_for_a_spool_holds_up_none_of_a_producers_other_topic
     producer = quiet_store.producer(linger_ms=DAY_MS)
     producer.send(other, b"fits")
     producer.send(spool, b"x" * LIMIT_BYTES)
-    with pytest.raises(pylog.RecordTooLarge) as caught:
+    with pytest.raises(pylog.TopicFull) as caught:
         producer.close()
     assert [record.topic for record in caught.value.unsent] == ["t"]
     assert other.get(0).value == b"fits"
