@@ -54,6 +54,19 @@ def test_kafka_sees_the_records_that_pylog_does(dump, written, name):
     assert [(r.offset, r.timestamp, r.key, r.value) for b in batches for r in b.records] == expected
 
 
+def test_kafka_inflates_full_batches_and_those_of_several_blocks(real_kafka, tmp_path):
+    rng = random.Random(3)
+    values = [rng.randbytes(size).hex() for size in [500] * 150 + [200_000]]
+    with pylog.open(tmp_path) as store:
+        for name, codec in TOPICS.items():
+            store.create_topic(name, compression=codec).append_many(values)
+    dump = real_kafka.dump(*tmp_path.glob("*-0"), data=True)
+    assert dump.complaints == []
+    for name in TOPICS:
+        (log,) = logs_of(tmp_path, f"{name}-0")
+        assert [r.value for batch in dump.files[log].batches for r in batch.records] == values
+
+
 def test_a_closed_segments_indexes_are_as_a_broker_needs_them(dump, written):
     for log in logs_of(written, "none-0")[:-1]:
         batches = dump.files[log].batches
