@@ -143,6 +143,18 @@ def test_a_destination_that_is_a_spool_takes_all_that_fits(store, topic, copy):
     assert received == values(store, "events")
 
 
+def test_following_waits_until_a_spool_is_large_enough_for_a_record(store, topic, copy, caplog):
+    topic.append_many([b"a", bytes(200_000), b"c"])
+    spool = copy.create_topic("events", retention_bytes=100_000, retain_for="reader")
+    with ThreadPoolExecutor(1) as pool, store:
+        following = pool.submit(pylog.mirror, store, copy, follow=True)
+        wait_until(lambda: "that alone passes retention_bytes" in caplog.text)
+        assert values(copy, "events") == [b"a"]
+        spool.configure(retention_bytes=MIB)
+        wait_until(lambda: values(copy, "events") == values(store, "events"))
+    assert isinstance(following.exception(), pylog.Closed)
+
+
 def test_an_outage_is_reported_once_however_long_it_lasts(store, topic, copy, monkeypatch, caplog):
     attempts = itertools.count(1)
 
