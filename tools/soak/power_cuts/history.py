@@ -23,7 +23,7 @@ from typing import NamedTuple
 from tools.faults.disk import Disk, Event, Moment, at_random, everything, nothing
 from tools.faults.medium import Image, read_image, write_image
 from tools.soak.power_cuts import checker
-from tools.soak.power_cuts.model import Model, Step, require
+from tools.soak.power_cuts.model import Horizons, Model, Step, require
 from tools.soak.power_cuts.workload import Settings, Workload
 from tools.soak.power_cuts.world import Clock
 
@@ -54,7 +54,7 @@ class History:
     def __init__(
         self, seed: int, scratch: Path, clock: Clock, settings: Settings | None = None
     ) -> None:
-        self._settings = settings or {}
+        self._settings, self._horizons = settings or {}, Horizons()
         self._rng, self._scratch, self._clock = Random(seed), scratch, clock
         self.doing = "starting"
         """For the message of a failure."""
@@ -68,7 +68,9 @@ class History:
     def _live(self, life: int, start: _Start) -> tuple[list[Step], Image]:
         """Record one life, and return its final files too. Each note is a step's number."""
         disk, rng = start.disk, self._rng
-        workload = Workload(disk.root / _STORE, start.model, self._clock, rng, self._settings)
+        workload = Workload(
+            disk.root / _STORE, start.model, self._clock, rng, self._settings, self._horizons
+        )
         steps: list[Step] = []
         self.doing = f"life {life}, starting"
         self._date_logs(disk.root)

@@ -87,6 +87,16 @@ class Step(NamedTuple):
     """Whether its records come all together, and with its facts."""
 
 
+class Horizons(dict[Row, int]):
+    """The earliest time at which each tombstone may go. A stamp outlives a change of settings."""
+
+    def note_pass(self, log: Log, config: dict[str, Any]) -> None:
+        for row in log.rows:
+            if row.value is None:
+                horizon_ms = row.timestamp + config["delete_retention_ms"]
+                self[row] = min(horizon_ms, self.get(row, horizon_ms))
+
+
 def require(holds: object, message: str) -> None:
     if not holds:
         raise Failure(message)
@@ -148,19 +158,21 @@ def _table(rows: Iterable[Row]) -> dict[bytes | None, bytes]:
     return {key: value for key, value in last.items() if value is not None}
 
 
-def maintained(place: Place, log: Log, found: Log, config: dict[str, Any], now_ms: int) -> Log:
+def maintained(
+    place: Place, log: Log, found: Log, config: dict[str, Any], horizons: Horizons, now_ms: int
+) -> Log:
     """`log` less what maintenance was seen to remove, provided that its rules allow that."""
     held = set(found.rows)
     gone = {row for row in log.rows if row.offset >= log.start and row not in held}
     dropped, durable = set(), found.start
     for row in gone:
-        age_ms = now_ms - row.timestamp
         if row.offset < found.start:
+            age_ms = now_ms - row.timestamp
             is_old = config["retention_ms"] is not None and age_ms >= config["retention_ms"]
             require(is_old or config["retention_bytes"], f"{place} expired {row.offset} early")
             continue
         newer = [each.offset for each in log.rows if each.key == row.key and each > row]
-        is_spent = row.value is None and age_ms >= config["delete_retention_ms"]
+        is_spent = row.value is None and now_ms >= horizons[row]
         require(
             "compact" in config["cleanup_policy"] and (newer or is_spent),
             f"{place} has lost offset {row.offset}",

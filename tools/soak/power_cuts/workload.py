@@ -19,6 +19,7 @@ from pylog._native.partitions import Progress
 from tools.faults import file_calls
 from tools.soak.power_cuts import checker
 from tools.soak.power_cuts.model import (
+    Horizons,
     Log,
     Model,
     Place,
@@ -58,9 +59,15 @@ class Workload:
     """Each step leaves in `model` what has been promised by its end."""
 
     def __init__(
-        self, path: Path, model: Model, clock: Clock, rng: Random, settings: Settings
+        self,
+        path: Path,
+        model: Model,
+        clock: Clock,
+        rng: Random,
+        settings: Settings,
+        horizons: Horizons,
     ) -> None:
-        self._settings = {**_SETTINGS, **settings}
+        self._settings, self._horizons = {**_SETTINGS, **settings}, horizons
         self.model = model
         self._path, self._clock, self._rng = path, clock, rng
         self._written: dict[pylog.Store, dict[tuple[str, int], int]] = {}
@@ -396,5 +403,7 @@ class Workload:
         for name in names:
             config, now_ms = self.model.topics[name].config, self._clock.now_ms
             for index, found in checker.read_logs(self._store.topic(name)).items():
-                log = maintained((name, index), self.model.logs[name, index], found, config, now_ms)
+                log = self.model.logs[name, index]
+                self._horizons.note_pass(log, config)
+                log = maintained((name, index), log, found, config, self._horizons, now_ms)
                 self.model = self.model.with_log((name, index), log)
