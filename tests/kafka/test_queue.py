@@ -4,6 +4,7 @@ import threading
 from operator import attrgetter
 
 import pytest
+from confluent_kafka import Producer
 
 import pylog
 from pylog._api.store import store_backend
@@ -47,6 +48,24 @@ def test_jobs_are_acknowledged_retried_and_moved_to_the_dead_letters(store, uniq
         assert sorted(seen) == [(0, 1), (1, 1), (1, 2), (2, 1), (2, 2), (3, 1)]
         assert not queue.take(timeout=0.5)
     assert [letter[:2] for letter in dead_letters(store, dead)] == [(b"nonsense", 1), (b"1", 2)]
+
+
+def test_a_record_that_another_program_wrote_among_the_copies_is_a_job_too(
+    store, cluster_url, unique
+):
+    jobs, before = store.create_topic(unique("jobs")), internal_topics(store)
+    with store.queue(jobs, group=unique("workers"), dead_letters=None, **LEASED) as queue:
+        (ready,) = (name for name in internal_topics(store) - before if name.endswith(".ready"))
+        producer = Producer({"bootstrap.servers": cluster_url.removeprefix("kafka://")})
+        for headers in [], [("pylog.job", b"nonsense")]:
+            producer.produce(ready, b"stray", headers=headers)
+        assert producer.flush(60) == 0
+        queue.put(b"job")
+        taken = []
+        for _ in range(3):
+            taken.append((job := one(queue, 60)).value)
+            job.ack()
+        assert sorted(taken) == [b"job", b"stray", b"stray"]
 
 
 def test_a_job_returns_when_its_lease_ends_or_its_queue_closes(store, unique):

@@ -15,10 +15,10 @@ def test_every_version_of_every_request_is_answered_and_so_are_their_mutations(t
         for _ in range(10):
             frames = []
             for seed in chance.sample(seeds, 40):
-                for frame in map(bytearray, seed.split(requests.SEPARATOR)):
+                for frame in map(bytearray, seed.split(samples.SEPARATOR)):
                     frame[chance.randrange(4, len(frame))] = chance.choice([0, 1, 127, 128, 255])
                     frames.append(bytes(frame))
-            target.run(requests.SEPARATOR.join(frames))
+            target.run(samples.SEPARATOR.join(frames))
             assert 0 < target.refused < len(frames)
-        target.run(requests.SEPARATOR.join(seeds))
+        target.run(samples.SEPARATOR.join(seeds))
         assert target.refused == 0

@@ -22,10 +22,11 @@ def main(name: str, extension: str, *options: str) -> None:
     with atheris.instrument_imports(include=["pylog"]):
         module = importlib.import_module(f"tools.fuzz.{name}")
         samples = importlib.import_module("tools.fuzz.samples")
+    structured = importlib.import_module("tools.fuzz.mutations").structured
     with samples.standing_still():
         target = module.Target(Path.cwd())
-        mutators = {"custom_mutator": target.mutator(atheris.Mutate)} if name == "metadata" else {}
-        atheris.Setup([name, *options], target.run, **mutators)
+        mutator = structured(module.KNOBS) if name == "metadata" else None
+        atheris.Setup([name, *options], target.run, custom_mutator=mutator)
         atheris.Fuzz()
 
 

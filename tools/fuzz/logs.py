@@ -1,41 +1,21 @@
 """Logs as Python reads them: codecs, old formats, control records, and the way on after damage.
 
 An input is a byte each for the place, the use, the batch to leave damaged and a number, and then
-the bytes of a log. The place is a broker's segment, a store's, or one parser by itself.
+the bytes of a log. The place is a broker's segment, a store's, or the walk of frames alone.
 """
 
 from __future__ import annotations
 
-from contextlib import suppress
 from pathlib import Path
 
 import pylog
-from pylog._base.settings import CODECS
-from pylog._brokerdir.frames import Frame, Frames
-from pylog._format import codecs, legacy
+from pylog._brokerdir.frames import Frames
 from pylog._log.sources import MemorySource
 from tools.fuzz import samples, uses
 from tools.fuzz.mending import mend_log
 
-BROKER, STORE, FRAMES, CODEC, WRAPPED = PLACES = range(5)
+BROKER, STORE, FRAMES = PLACES = range(3)
 ALL_SOUND, LEAVE_CHECKSUMS = 64, 128
-_INFLATE_LIMIT_BYTES = 1 << 16
-
-
-def _inflate(content: bytes, number: int) -> None:
-    codec = 1 + number % len(CODECS)
-    with suppress(codecs.InflateError):
-        assert len(codecs.inflate(codec, content, _INFLATE_LIMIT_BYTES)) <= _INFLATE_LIMIT_BYTES
-    assert codecs.inflate(codec, codecs.compressor(codec)(content), len(content)) == content
-
-
-def _unwrap(messages: bytes, number: int) -> None:
-    """Build the compressed wrapper here, since mutations seldom survive a codec."""
-    packed = codecs.compressor(1)(messages)
-    with suppress(legacy.MalformedMessage):
-        batch = legacy.convert(samples.old_message(number // 2, packed, number % 2, 1))
-        frames = Frames(MemorySource(memoryview(batch), len(batch)))
-        assert isinstance(frame := frames.at(0), Frame) and frames.is_intact(frame)
 
 
 def _walk(log: bytes, number: int) -> None:
@@ -58,11 +38,7 @@ class Target:
     def run(self, data: bytes) -> None:
         place, use, damaged, number = data[:4].ljust(4, b"\0")
         place, content = place % len(PLACES), data[4:]
-        if place == CODEC:
-            return _inflate(content, number)
         log = content if damaged >= LEAVE_CHECKSUMS else mend_log(content, damaged)
-        if place == WRAPPED:
-            return _unwrap(log, number)
         if place == FRAMES:
             return _walk(log, number)
         files = {**(self._empty_store if place == STORE else {}), f"t-0/{samples.FIRST_LOG}": log}

@@ -1,13 +1,14 @@
 """A queue's ledger, as its workers replay it: events, snapshots, and the headers of its jobs.
 
 An input is events with a separator between them. They are appended to the ledger of a small queue,
-and each is also tried as a job's delay and as the origin of a dead letter.
+and the first two are also tried as a job's delay.
 """
 
 from __future__ import annotations
 
 import json
 import struct
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -22,8 +23,8 @@ from pylog._local.queues import state
 from pylog._local.queues.ledger import Ledger
 from pylog._local.store import LocalStore
 from tools.fuzz import samples
+from tools.fuzz.samples import SEPARATOR
 
-SEPARATOR = b"<next>"
 _MOST_TAKES = 6
 
 
@@ -62,7 +63,7 @@ def _events(ledger: Ledger) -> list[bytes]:
 
 
 def seeds(scratch: Path) -> Iterator[bytes]:
-    _create(root := scratch / "seed")
+    _create(root := Path(tempfile.mkdtemp(dir=scratch)))
     with pylog.open(root) as store, _open(store) as queue:
         ledger = _proposer(store).ledger
         for step in _work, pylog.Queue.redrive, lambda queue: queue.take(max_jobs=3, timeout=0):
@@ -72,7 +73,7 @@ def seeds(scratch: Path) -> Iterator[bytes]:
             yield SEPARATOR.join([*events, ledger.snapshot()])
     for event in queues.EVENTS.values():
         yield SEPARATOR.join([*events, bytes([event.kind]).ljust(event.layout.size, b"\0")])
-    yield b"t-0@1" + SEPARATOR + b"%d" % (samples.NOW_MS + 1)
+    yield b"%d" % (samples.NOW_MS + 1)
 
 
 def _with_head_size(event: bytes) -> bytes:
@@ -100,8 +101,6 @@ class Target:
             proposer = _proposer(store)
             for event in events[:2]:
                 store.topic("t").append(b"job", headers={queues.DUE_HEADER: event})
-                letter = [(name, event) for name in queues.DEAD_HEADERS]
-                queues.DeadLetter.parse(pylog.Record("t", 0, 0, 0, None, b"", letter))
             for event in events:
                 if event[:1] == bytes([queues.SNAPSHOT.kind]):
                     proposer.append(_with_head_size(event), key=queues.SNAPSHOT_KEY)

@@ -32,8 +32,7 @@ from pylog._serve.requests import dispatch
 from pylog._serve.requests.session import Session
 from pylog._serve.security.access import Access, Rules
 from tools.fuzz import samples
-
-SEPARATOR = b"<next>"
+from tools.fuzz.samples import SEPARATOR
 
 _JOIN, _SYNC, _NEW_PRODUCER, _ADD_PARTITIONS, _ADD_OFFSETS, _END = 11, 14, 22, 24, 25, 26
 _PRODUCER_ID, _MEMBER_ID = 7, "t"

@@ -10,11 +10,13 @@ import sys
 from pathlib import Path
 
 from tools.fuzz import building, seeds
+from tools.fuzz.parsers import PARSERS
 from tools.soak.stage import Failure, Skipped, Tally
 
 C_TARGETS = ("batches", "segment", "journal", "recovery")
-PYTHON_TARGETS = ("logs", "metadata", "requests", "queues", "internals", "texts")
-TARGETS = (*C_TARGETS, *PYTHON_TARGETS)
+PYTHON_TARGETS = ("logs", "metadata", "requests", "queues", "internals")
+SANITIZED_TARGETS = (*C_TARGETS, *PYTHON_TARGETS)
+TARGETS = (*SANITIZED_TARGETS, *PARSERS)
 
 _FINDINGS = building.OUTPUT / "findings"
 _LIMITS = ("-max_len=8192", "-timeout=120", "-rss_limit_mb=2048")
@@ -24,7 +26,7 @@ _PROGRESS = re.compile(r"^#\d+\s")
 
 def _command(target: str) -> tuple[list[str], dict[str, str]]:
     """Return the target's command and environment, or raise Skipped."""
-    if reason := building.why_no_clang():
+    if target not in PARSERS and (reason := building.why_no_clang()):
         raise Skipped(reason)
     # Older sanitizers fail at start where the kernel spreads addresses widely.
     is_fixable = subprocess.run("setarch -R true", shell=True, capture_output=True).returncode == 0
@@ -38,9 +40,13 @@ def _command(target: str) -> tuple[list[str], dict[str, str]]:
     environment |= {
         "PYTHONPATH": str(building.ROOT),
         "PYTHONHASHSEED": "0",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    if target in PARSERS:
+        return [*prefix, sys.executable, "-m", "tools.fuzz.one_parser", target], environment
+    environment |= {
         "PYTHONMALLOC": "malloc",  # So that the sanitizer knows where each object ends.
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32",
-        "OPENBLAS_NUM_THREADS": "1",
     }
     python = [sys.executable, "-m", "tools.fuzz.in_python", target, str(building.extension())]
     return [*prefix, "env", f"LD_PRELOAD={runtime}", *python], environment
@@ -79,7 +85,10 @@ def fuzz(target: str, seed: int, scratch: Path, *, seconds: int = 0, runs: int =
     output = _libfuzzer(target, scratch, *options, str(corpus))
     counts = {
         "executions": _last_number(r"Done (\d+) ", output),
-        "edges": _last_number(r"DONE +cov: (\d+)", output),
+        "edges": (edges := _last_number(r"DONE +cov: (\d+)", output)),
+        "executions to the last new edge": int(
+            re.findall(rf"#(\d+)\s+\w+ +cov: {edges} ", output)[0]
+        ),
     }
     return Tally(done=_last_number(r"Done \d+ (?:runs )?in (\d+) second", output), counts=counts)
 

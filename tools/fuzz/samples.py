@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import shutil
 import struct
 import tempfile
@@ -28,9 +29,12 @@ from tools.faults.remote import Identity, InProcess
 Files = dict[str, bytes]
 """By relative path."""
 
+SEPARATOR = b"<next>"
+"""Between the parts of an input, in the C targets too."""
 NOW_MS = 1_700_000_000_000
 FIRST_LOG = f"{0:020d}.log"
 
+_FIXED_BYTES = {"i8": 1, "i16": 2, "u16": 2, "i32": 4, "i64": 8, "f64": 8, "uuid": 16}
 _TOPIC_ID, _NODE = bytes(16), (1).to_bytes(4)
 _REPLICAS = b"\2" + _NODE
 CLUSTER = [
@@ -177,6 +181,20 @@ def broker_files() -> Files:
             _batch(n, key, value) for n, value in enumerate(values)
         ),
     }
+
+
+def plainest(description: str) -> bytes:
+    """A flexible message of version 0 in which all is zero or empty."""
+    while (flatter := re.sub(r"\[[^][]*\]", "str", description)) != description:
+        description = flatter
+    kinds = re.findall(r":(\w+)(?![\w#@])", re.sub(r"\?\{.*?\}", "bool", description))
+    return b"".join(bytes(_FIXED_BYTES[k]) if k in _FIXED_BYTES else b"\1" for k in kinds) + b"\0"
+
+
+def metadata_records() -> Iterator[bytes]:
+    """One of each type that KRaft has."""
+    for number, (_, description) in kraft.RECORDS.items():
+        yield bytes([1, number, 0]) + plainest(description)
 
 
 def kraft_files() -> Files:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from pathlib import Path
 
 from pylog._base.settings import CODECS
-from pylog._format import codecs
-from tools.fuzz import internals, logs, metadata, queues, requests, samples, texts
+from tools.fuzz import internals, logs, metadata, queues, requests, samples
 from tools.fuzz.mending import essence
+from tools.fuzz.parsers import PARSERS
 from tools.fuzz.uses import USES
 
 # As in the C targets.
-_SEPARATOR, _LEAVE_CHECKSUMS = b"<next>", 0x80
+_LEAVE_CHECKSUMS = 0x80
 
 
 def _plain_logs(scratch: Path) -> list[bytes]:
@@ -46,7 +46,7 @@ def _recovery(scratch: Path) -> Iterator[bytes]:
     log, *indexes = (files[stem + suffix] for suffix in (".log", ".index", ".timeindex"))
     log = essence(".log", log)
     for flags, kept in product((*range(8), _LEAVE_CHECKSUMS), (log, log[:-100])):
-        yield bytes([flags, 40, 100, flags]) + _SEPARATOR.join([*parts, kept, *indexes])
+        yield bytes([flags, 40, 100, flags]) + samples.SEPARATOR.join([*parts, kept, *indexes])
 
 
 def _logs(scratch: Path) -> Iterator[bytes]:
@@ -58,11 +58,6 @@ def _logs(scratch: Path) -> Iterator[bytes]:
             yield bytes([place, use, damaged, 15 * (number % 2)]) + log
     for log, damaged in product(brokers, (0, 1)):
         yield bytes([logs.FRAMES, 0, damaged, 0]) + log
-    for number in range(len(CODECS)):
-        yield bytes([logs.CODEC, 0, 0, number]) + codecs.compressor(number + 1)(own[0]) * 2
-    for magic in 0, 1:
-        inner = b"".join(samples.old_message(n, b"value", magic) for n in range(3))
-        yield bytes([logs.WRAPPED, 0, logs.ALL_SOUND, 4 + magic]) + inner
 
 
 def _metadata(scratch: Path) -> Iterator[bytes]:
@@ -71,7 +66,7 @@ def _metadata(scratch: Path) -> Iterator[bytes]:
             yield bytes([number, use, 0, 5]) + essence(name, files[name])
 
 
-_MAKERS: dict[str, Callable[[Path], Iterator[bytes]]] = {
+_MAKERS: dict[str, Callable[[Path], Iterable[bytes]]] = {
     "batches": _batches,
     "segment": _segment,
     "journal": _journal,
@@ -81,7 +76,7 @@ _MAKERS: dict[str, Callable[[Path], Iterator[bytes]]] = {
     "requests": lambda _: requests.seeds(),
     "queues": queues.seeds,
     "internals": internals.seeds,
-    "texts": texts.seeds,
+    **{name: parser.seeds for name, parser in PARSERS.items()},
 }
 
 

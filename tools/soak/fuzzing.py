@@ -1,4 +1,4 @@
-"""Fuzz one of the targets in tools/fuzz for so many seconds."""
+"""Fuzz one of the targets that run under the sanitizers for so many seconds."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 from tools.fuzz import running
 from tools.soak.stage import Tally
 
-TARGETS = running.TARGETS
+TARGETS = running.SANITIZED_TARGETS
 
 
 def run(amount: int, seed: int, scratch: Path, target: str) -> Tally:

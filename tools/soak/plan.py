@@ -20,8 +20,8 @@ class Stage:
     """The most for one job. None for a stage that cannot be cut up."""
     has_targets: bool = False
     """Its module lists `TARGETS`, and each gets the whole amount."""
-    paced: bool = False
-    """It mostly sleeps, so it runs beside the workers and takes none of their places."""
+    places: float = 1
+    """How much of a worker's place a job takes. One that mostly sleeps takes none."""
 
     def targets(self) -> list[str]:
         return list(importlib.import_module(f"tools.soak.{self.name}").TARGETS)
@@ -31,8 +31,10 @@ class Stage:
 STAGES = {
     stage.name: stage
     for stage in (
-        Stage("mixed_load", "seconds", 20 * 60, paced=True),
+        Stage("mixed_load", "seconds", 20 * 60, places=0),
         Stage("fuzzing", "seconds", 10 * 60, has_targets=True),
+        # Nine share a core, and even so each runs far more inputs than a sanitized Python target.
+        Stage("parsers", "seconds", 10 * 60, has_targets=True, places=0.11),
         Stage("real_cuts", "cuts", 100, chunk=25, has_targets=True),
         Stage("kills", "kills", 5000, chunk=500),
         Stage("two_releases", "rounds", 10, chunk=5),

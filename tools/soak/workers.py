@@ -104,7 +104,7 @@ def run_jobs(jobs: Iterable[Job], places: int, root: Path) -> Generator[Outcome,
     try:
         while waiting or running:
             for job in list(waiting):
-                if job.stage.paced or sum(not each.job.stage.paced for each in running) < places:
+                if job.stage.places + sum(each.job.stage.places for each in running) <= places:
                     waiting.remove(job)
                     running.append(_Worker(job, root))
             wait([worker.line for worker in running], timeout=1)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from pylog._base.errors import StorageError, TopicNotFound
 from pylog._base.settings import MIB
+from pylog._base.times import INT64_MAX
 from pylog._kafka.connection.clients import SOCKET_TIMEOUT
 from pylog._kafka.connection.waiting import SLICE
 from pylog._kafka.context import Context
@@ -26,9 +28,10 @@ from pylog._kafka.metadata import metadata
 from pylog._kafka.metadata.metadata import Layout
 from pylog._native import Record, blocking
 
+HEADER = "pylog.job"
 HEADER_ROOM_BYTES = 8 << 10
 
-_HEADER = "pylog.job"
+_NOTE = re.compile(rb"(\d{1,9}) (\d{1,18}) (-?\d{1,19}) (\d{1,10})")
 
 
 class Copy(NamedTuple):
@@ -38,6 +41,21 @@ class Copy(NamedTuple):
     """How many attempts."""
     is_suspect: bool
     """Whether its last lease ran out, so that it may be one that kills its workers."""
+
+
+def original(copy: Record, topic: str) -> tuple[Record, int]:
+    """The job as it was in `topic`, and its attempts so far.
+
+    What another program has written runs as a new job. An error would cost the jobs that were
+    fetched with it a delivery each time, until the broker dropped them.
+    """
+    name, note = copy.headers[-1] if copy.headers else (None, None)
+    if name == HEADER and (match := _NOTE.fullmatch(note or b"")):
+        partition, offset, timestamp, used = map(int, match.groups())
+        if abs(timestamp) <= INT64_MAX:
+            place = topic, partition, offset, timestamp
+            return Record(*place, copy.key, copy.value, tuple(copy.headers[:-1])), used
+    return copy, 0
 
 
 def _digest(text: str) -> str:
@@ -87,11 +105,7 @@ class Sidings:
     def parse(self, record: Record) -> Copy:
         if record.topic == self._topic:
             return Copy(record, 0, is_suspect=False)
-        *headers, (_, note) = record.headers
-        partition, offset, timestamp, used = map(int, (note or b"").split())
-        place = self._topic, partition, offset, timestamp
-        job = Record(*place, record.key, record.value, tuple(headers))
-        return Copy(job, used, is_suspect=record.topic == self.suspects.name)
+        return Copy(*original(record, self._topic), is_suspect=record.topic == self.suspects.name)
 
     def write(self, copies: Iterable[Copy]) -> None:
         connection, doing = self._connection, f"put back jobs of topic {self._topic!r}"
@@ -106,7 +120,7 @@ class Sidings:
                     note = b"%d %d %d %d" % (job.partition, job.offset, job.timestamp, used)
                     client.produce(
                         *(topic.name, job.value, job.key, 0),
-                        headers=[*job.headers, (_HEADER, note)],
+                        headers=[*job.headers, (HEADER, note)],
                         on_delivery=lambda error, _: reports.append(error),
                     )
             except KafkaException as failure:

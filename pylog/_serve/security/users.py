@@ -56,7 +56,7 @@ def read(path: str | os.PathLike[str]) -> Users:
             name: {mechanism: _parse(stored[mechanism]) for mechanism in MECHANISMS}
             for name, stored in json.loads(content)["users"].items()
         }
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
         raise ValueError(f"{path} is not a file of users: make one with pylog user add") from None
 
 
