@@ -69,7 +69,8 @@ class Settings:
     group that has never committed holds everything, and a queue all from its first unfinished job.
     """
     delete_retention_ms: int = DAY_MS
-    """How long a tombstone is kept after the first compaction that reaches it. A consumer that is
+    """How long a tombstone is kept after the first compaction that reaches it. As in Kafka, that
+    compaction fixes the time, and a later change does not move it. A consumer that is
     further behind raises `OffsetOutOfRange`, even if it never held the deleted key."""
     min_compaction_lag_ms: int = 0
     """Compaction leaves a segment alone until its youngest record is this old."""

@@ -111,6 +111,20 @@ def test_nothing_is_answered_before_a_login_has_succeeded(store, secrets, connec
     assert store.topics() == []
 
 
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda text: text[:-5],
+        lambda text: text.replace(str(users.ITERATIONS), "Infinity", 1),
+        lambda text: "[" * 100_000,
+    ],
+)
+def test_a_damaged_file_of_users_is_refused_by_name(store, secrets, tmp_path, spoil):
+    (listed := tmp_path / "users").write_text(spoil(secrets["users"].read_text()))
+    with pytest.raises(ValueError, match="is not a file of users"):
+        pylog.serve(store, port=0, users=listed)
+
+
 def test_a_login_does_not_tell_which_users_exist(store, secrets, connect, caplog):
     with pylog.serve(store, users=secrets["users"]) as server:
         real, absent, again = (guess(connect(server), x) for x in ("ann=3D=2Cx", "\x1b", "\x1b"))

@@ -33,8 +33,8 @@ STAGES = {
     for stage in (
         Stage("mixed_load", "seconds", 20 * 60, places=0),
         Stage("fuzzing", "seconds", 10 * 60, has_targets=True),
-        # Nine share a core, and even so each runs far more inputs than a sanitized Python target.
-        Stage("parsers", "seconds", 10 * 60, has_targets=True, places=0.11),
+        # Ten share a core, and even so each runs far more inputs than a sanitized Python target.
+        Stage("parsers", "seconds", 10 * 60, has_targets=True, places=0.1),
         Stage("real_cuts", "cuts", 100, chunk=25, has_targets=True),
         Stage("kills", "kills", 5000, chunk=500),
         Stage("two_releases", "rounds", 10, chunk=5),

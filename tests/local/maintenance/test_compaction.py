@@ -119,6 +119,17 @@ def test_a_tombstone_stays_for_delete_retention_ms_from_its_first_pass(quiet_sto
     assert offsets(table) == [1]
 
 
+def test_a_tombstones_horizon_outlives_a_change_of_settings(table, clock):
+    table.append_many([b"1", None], keys=["kept", "early"])
+    table.maintain()
+    table.configure(delete_retention_ms=5 * DAY_MS)
+    table.append(None, key="late")
+    table.maintain()
+    clock.advance(DAY_MS)
+    table.maintain()
+    assert offsets(table) == [0, 2]
+
+
 def test_offsets_carry_on_after_every_key_is_deleted(no_background, path):
     with pylog.open(path) as store:
         topic = store.create_topic("t", **COMPACTED, delete_retention_ms=0)
