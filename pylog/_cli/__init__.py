@@ -38,6 +38,10 @@ _COMMANDS = (
 
 
 class _Commands(click.Group):
+    def __init__(self, **attributes: Any) -> None:
+        # Each is imported on use. These stand in, so that click can suggest one for a misspelling.
+        super().__init__(commands=list(map(click.Command, _COMMANDS)), **attributes)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

@@ -26,6 +26,7 @@ def test_help_imports_neither_numpy_nor_arrow():
 
 def test_an_unknown_command_is_wrong_usage():
     assert "No such command 'output'" in run("output", status=2).err
+    assert "Did you mean 'group'?" in run("groups", status=2).err
 
 
 @pytest.mark.parametrize("arguments", ["--help", "topic list {}", "topic list {} --json"])

@@ -62,10 +62,12 @@ def test_a_record_that_another_program_wrote_among_the_copies_is_a_job_too(
         assert producer.flush(60) == 0
         queue.put(b"job")
         taken = []
-        for _ in range(3):
-            taken.append((job := one(queue, 60)).value)
-            job.ack()
-        assert sorted(taken) == [b"job", b"stray", b"stray"]
+        for _ in range(6):
+            job = one(queue, 60)
+            taken.append((job.value, job.topic, job.offset, job.attempt))
+            job.retry() if job.attempt == 1 else job.ack()
+        places = (b"job", jobs.name, 0), (b"stray", ready, 0), (b"stray", ready, 1)
+        assert sorted(taken) == [(*place, attempt) for place in places for attempt in (1, 2)]
 
 
 def test_a_job_returns_when_its_lease_ends_or_its_queue_closes(store, unique):

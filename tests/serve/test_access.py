@@ -116,6 +116,8 @@ def test_nothing_is_answered_before_a_login_has_succeeded(store, secrets, connec
     [
         lambda text: text[:-5],
         lambda text: text.replace(str(users.ITERATIONS), "Infinity", 1),
+        lambda text: text.replace(str(users.ITERATIONS), "0", 1),
+        lambda text: text.replace('"stored_key": "', '"stored_key": "00', 1),
         lambda text: "[" * 100_000,
     ],
 )

@@ -120,6 +120,15 @@ def test_asyncio_serves_too(path):
 
 
 @pytest.mark.slow
+def test_the_command_says_when_it_has_created_the_store(tmp_path):
+    for is_new in True, False:
+        with (
+            ServerProcess(tmp_path / "new", stderr=subprocess.PIPE) as server,
+            server.process.stderr as said,
+        ):
+            assert (b"a new and empty store" in said.readline()) == is_new
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_command_stops_cleanly_at_a_signal(path, stop):
     with ServerProcess(path) as server, Wire(server.address) as wire:

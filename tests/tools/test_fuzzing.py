@@ -2,12 +2,10 @@
 
 import os
 import sys
-from contextlib import suppress
 
 import pytest
 
-from tools.fuzz import running, seeds
-from tools.fuzz.parsers import PARSERS
+from tools.fuzz import running
 from tools.soak.stage import Skipped
 
 pytestmark = pytest.mark.slow
@@ -24,12 +22,45 @@ SHARES = {
     "queues": (200, 1500),
     "internals": (200, 1000),
 }
-PARSER_SHARE = 2000, 5
+PARSER_RUNS = 2000
+# About three quarters of what each reaches.
+PARSER_EDGES = {
+    "catalog": 69,
+    "members": 24,
+    "commits": 51,
+    "sequences": 14,
+    "snapshots": 7,
+    "job_headers": 20,
+    "load_progress": 12,
+    "mirror_positions": 5,
+    "sidecars": 41,
+    "kraft": 88,
+    "coordinators": 142,
+    "codecs": 41,
+    "old_messages": 81,
+    "frames": 25,
+    "protocol": 69,
+    "configs": 85,
+    "logins": 12,
+    "users": 10,
+    "values": 59,
+    "registry": 97,
+    "csv": 193,
+    "json": 102,
+    "lines": 61,
+    "fields": 63,
+    "envelopes": 42,
+    "options": 100,
+    "templates": 9,
+    "patterns": 17,
+    "urls": 10,
+    "properties": 16,
+}
 
 
 @pytest.mark.parametrize("target", running.TARGETS)
 def test_a_seeded_run_reaches_deep_and_finds_nothing(target, tmp_path):
-    runs, least_edges = PARSER_SHARE if target in PARSERS else SHARES[target]
+    runs, least_edges = SHARES.get(target) or (PARSER_RUNS, PARSER_EDGES[target])
     try:
         tally = running.fuzz(target, 1, tmp_path, runs=runs)
     except Skipped as reason:
@@ -38,14 +69,3 @@ def test_a_seeded_run_reaches_deep_and_finds_nothing(target, tmp_path):
         pytest.skip(f"cannot fuzz {target}: {reason}")
     assert tally.counts["executions"] >= runs
     assert tally.counts["edges"] >= least_edges
-
-
-@pytest.mark.parametrize("name", PARSERS)
-def test_a_parser_starts_from_inputs_that_it_mostly_accepts(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    parser, accepted = PARSERS[name], 0
-    for seed in (examples := seeds.for_target(name, tmp_path)):
-        with suppress(*parser.refusals):
-            parser.parse(seed)
-            accepted += 1
-    assert accepted > len(examples) / 2

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 
 from tools.soak.stage import Tally
@@ -20,7 +21,7 @@ class Stage:
     """The most for one job. None for a stage that cannot be cut up."""
     has_targets: bool = False
     """Its module lists `TARGETS`, and each gets the whole amount."""
-    places: float = 1
+    places: int | Fraction = 1
     """How much of a worker's place a job takes. One that mostly sleeps takes none."""
 
     def targets(self) -> list[str]:
@@ -33,8 +34,6 @@ STAGES = {
     for stage in (
         Stage("mixed_load", "seconds", 20 * 60, places=0),
         Stage("fuzzing", "seconds", 10 * 60, has_targets=True),
-        # Ten share a core, and even so each runs far more inputs than a sanitized Python target.
-        Stage("parsers", "seconds", 10 * 60, has_targets=True, places=0.1),
         Stage("real_cuts", "cuts", 100, chunk=25, has_targets=True),
         Stage("kills", "kills", 5000, chunk=500),
         Stage("two_releases", "rounds", 10, chunk=5),
@@ -46,6 +45,8 @@ STAGES = {
         Stage("mapped_cuts", "cuts", 25_000, chunk=2500),
         Stage("queue_cuts", "cuts", 25_000, chunk=2500),
         Stage("server_cuts", "cuts", 25_000, chunk=2500),
+        # Ten share a core. They come last, or they would crowd out the other fuzzers.
+        Stage("parsers", "seconds", 10 * 60, has_targets=True, places=Fraction(1, 10)),
     )
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import logging
+import os
 import resource
 import signal
 import sys
@@ -70,12 +71,14 @@ def command(path: str, readonly: bool, **options: Any) -> None:
     _prepare_process()
     gc.disable()  # Starting makes many objects that last, and no garbage.
     check_extra()  # Before a store is created.
+    is_new = not os.path.exists(directory := expand_path(path))
+    how = " read-only" if readonly else ", a new and empty store" if is_new else ""
     with (
-        pylog.open(expand_path(path), readonly=readonly, mmap=False) as store,
+        pylog.open(directory, readonly=readonly, mmap=False) as store,
         pylog.serve(store, **options) as server,
     ):
         gc.freeze()
         gc.enable()
         print(server.address, flush=True)
-        terminal.note(f"Serving {path}{' read-only' if readonly else ''}. Ctrl-C stops it.")
+        terminal.note(f"Serving {path}{how}. Ctrl-C stops it.")
         signal.sigwait(_STOP_SIGNALS)

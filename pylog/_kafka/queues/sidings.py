@@ -31,7 +31,7 @@ from pylog._native import Record, blocking
 HEADER = "pylog.job"
 HEADER_ROOM_BYTES = 8 << 10
 
-_NOTE = re.compile(rb"(\d{1,9}) (\d{1,18}) (-?\d{1,19}) (\d{1,10})")
+_NOTE = re.compile(rb"(\d{1,9}) (\d{1,18}) (-?\d{1,19}) (\d{1,10})(?: ([\w.-]+))?")
 
 
 class Copy(NamedTuple):
@@ -44,18 +44,23 @@ class Copy(NamedTuple):
 
 
 def original(copy: Record, topic: str) -> tuple[Record, int]:
-    """The job as it was in `topic`, and its attempts so far.
+    """The job as it was in the queue's `topic`, and its attempts so far.
 
-    What another program has written runs as a new job. An error would cost the jobs that were
-    fetched with it a delivery each time, until the broker dropped them.
+    What another program has written runs as a new job, and keeps its own place. An error would cost
+    the jobs that were fetched with it a delivery each time, until the broker dropped them.
     """
     name, note = copy.headers[-1] if copy.headers else (None, None)
     if name == HEADER and (match := _NOTE.fullmatch(note or b"")):
-        partition, offset, timestamp, used = map(int, match.groups())
+        partition, offset, timestamp, used = map(int, match.groups()[:4])
         if abs(timestamp) <= INT64_MAX:
-            place = topic, partition, offset, timestamp
+            place = match[5].decode() if match[5] else topic, partition, offset, timestamp
             return Record(*place, copy.key, copy.value, tuple(copy.headers[:-1])), used
     return copy, 0
+
+
+def note_for(job: Record, used: int, topic: str) -> bytes:
+    note = b"%d %d %d %d" % (job.partition, job.offset, job.timestamp, used)
+    return note if job.topic == topic else b"%b %b" % (note, job.topic.encode())
 
 
 def _digest(text: str) -> str:
@@ -117,10 +122,9 @@ class Sidings:
                 for job, used, is_suspect in copies:
                     topic = self.suspects if is_suspect else self.ready
                     metadata.prime_client(connection, client, topic, doing, deadline)
-                    note = b"%d %d %d %d" % (job.partition, job.offset, job.timestamp, used)
                     client.produce(
                         *(topic.name, job.value, job.key, 0),
-                        headers=[*job.headers, (HEADER, note)],
+                        headers=[*job.headers, (HEADER, note_for(job, used, self._topic))],
                         on_delivery=lambda error, _: reports.append(error),
                     )
             except KafkaException as failure:

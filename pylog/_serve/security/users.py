@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pylog._base.checks import check_label
+from pylog._base.checks import check_label, check_number
 
 MECHANISMS = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
 """Each mechanism's hash."""
@@ -39,9 +39,11 @@ def _derive(password: str, digest: str) -> Credential:
     return Credential(ITERATIONS, salt, stored_key, hmac.digest(salted, b"Server Key", digest))
 
 
-def _parse(stored: dict[str, Any]) -> Credential:
-    keys = (bytes.fromhex(stored[name]) for name in Credential._fields[1:])
-    return Credential(int(stored["iterations"]), *keys)
+def _parse(stored: dict[str, Any], digest: str) -> Credential:
+    salt, *keys = (bytes.fromhex(stored[name]) for name in Credential._fields[1:])
+    if {len(key) for key in keys} != {hashlib.new(digest).digest_size}:
+        raise ValueError("a key has the wrong size")
+    return Credential(check_number("iterations", stored["iterations"], 1, 2**31 - 1), salt, *keys)
 
 
 def _spell(credential: Credential) -> dict[str, Any]:
@@ -53,11 +55,14 @@ def read(path: str | os.PathLike[str]) -> Users:
     content = Path(path).read_bytes()
     try:
         return {
-            name: {mechanism: _parse(stored[mechanism]) for mechanism in MECHANISMS}
+            name: {each: _parse(stored[each], digest) for each, digest in MECHANISMS.items()}
             for name, stored in json.loads(content)["users"].items()
         }
-    except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
-        raise ValueError(f"{path} is not a file of users: make one with pylog user add") from None
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        raise ValueError(
+            f"{path} is not a file of users, or is damaged: restore it, or move it away and "
+            "make a new one with pylog user add"
+        ) from None
 
 
 def _edit(given: str | os.PathLike[str], change: Callable[[Users], object]) -> None:

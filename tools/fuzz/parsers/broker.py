@@ -88,7 +88,7 @@ def _compressed(scratch: Path) -> Iterator[bytes]:
 def _unwrap(data: bytes) -> None:
     """Build the compressed wrapper here, since mutations seldom survive a codec."""
     offset, magic = divmod(int.from_bytes(data[:1]), 2)
-    packed = codecs.compressor(1)(mend_log(data[1:]))
+    packed = codecs.compressor(1)(mend_log(data[1:]) if offset < 64 else data[1:])
     batch = legacy.convert(samples.old_message(offset, packed, magic, 1))
     frames = Frames(MemorySource(memoryview(batch), len(batch)))
     assert isinstance(frame := frames.at(0), Frame) and frames.is_intact(frame)

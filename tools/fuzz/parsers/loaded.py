@@ -7,33 +7,44 @@ from contextlib import suppress
 from datetime import UTC
 from functools import partial
 
-from pylog._cli.input import fields, lines
+from pylog._cli.input import dates, fields, lines
 from pylog._cli.loading.delimited import Layout
 from pylog._cli.loading.formats import Reader
 from pylog._cli.loading.rows import Limits
 from tools.fuzz.parsers.parser import Parser, saved
 
+_DELIMITED = [
+    Reader("csv", None, Layout()),
+    Reader("tsv", None, Layout()),
+    Reader("csv", "cp1252", Layout(";", 3, None, False)),
+    Reader("csv", "utf-16", Layout(",", None, ("a", "b", "c"), True)),
+]
 
-def _rows(format: str, data: bytes, block_bytes: int) -> list[bytes | None]:
+
+def _rows(reader: Reader, data: bytes, block_bytes: int) -> list[bytes | None]:
     rows: list[bytes | None] = []
     with saved(data).open("rb") as file:
-        reader, limits = Reader(format, None, Layout()), Limits(block_bytes, 1 << 16)
-        for block in reader.read(file, "input", limits, lambda _: None):
+        for block in reader.read(file, "input", Limits(block_bytes, 1 << 16), lambda _: None):
             rows += [row if isinstance(row, bytes) else None for row in block.rows]
     return rows
 
 
-def _load(format: str, data: bytes) -> None:
+def _load(reader: Reader, data: bytes) -> None:
     """A file with no bad row gives the same rows however it is cut into blocks."""
     with suppress(*lines.UNREADABLE):
-        whole, pieces = _rows(format, data, 1 << 16), _rows(format, data, 16)
+        whole, pieces = _rows(reader, data, 1 << 16), _rows(reader, data, 16)
         assert None in whole or None in pieces or whole == pieces, (whole, pieces)
 
 
 def _delimited(data: bytes) -> None:
-    for format in "csv", "tsv":
+    """The first byte chooses the options."""
+    _load(_DELIMITED[int.from_bytes(data[:1]) % len(_DELIMITED)], data[1:])
+
+
+def _fields(data: bytes) -> None:
+    for order in None, *dates.ORDERS:
         with suppress(ValueError):
-            _load(format, data)
+            fields.FieldParser("k.id", "t", None, UTC, order)(data)
 
 
 _TABLE = b'a title\n\nid,name,when\n1,"a ""b""\nc",2025-01-31\r\n2,,1.5\n'
@@ -45,26 +56,23 @@ _TIMES = (
     b"1.7e9",
 )
 _TABLES = [
-    *(_TABLE.replace(b",", separator) for separator in (b",", b";", b"\t")),
-    _TABLE.decode().encode("utf-16"),
+    *(b"\0" + _TABLE.replace(b",", separator) for separator in (b",", b";")),
+    b"\1" + _TABLE.replace(b",", b"\t"),
+    b"\2" + _TABLE.replace(b",", b";"),
+    *(options + _TABLE.decode().encode("utf-16") for options in (b"\0", b"\3")),
 ]
 _ENVELOPE = b'{"value": {"base64": "AA=="}, "key": "k", "headers": [["h", null]], "timestamp": 1.0}'
 
 PARSERS = {
     "csv": Parser(_delimited, _TABLES),
     "json": Parser(
-        partial(_load, "json"),
+        partial(_load, Reader("json", None, Layout())),
         [b'[{"a": [1, "]\\""]}, 2,\n null]', b'{"a": 1}\n\n[2]\n'],
-        (ValueError,),
     ),
     "lines": Parser(
-        partial(_load, "lines"), [b"a\r\nb\n\nc", gzip.compress(_TABLE, mtime=0)], (ValueError,)
+        partial(_load, Reader("lines", None, Layout())),
+        [b"a\r\nb\n\nc", gzip.compress(_TABLE, mtime=0)],
     ),
-    "fields": Parser(
-        fields.FieldParser("k.id", "t", None, UTC, None),
-        [b'{"k": {"id": [1]}, "t": %b}' % time for time in _TIMES],
-        (ValueError,),
-        reads_json=True,
-    ),
+    "fields": Parser(_fields, [b'{"k": {"id": [1]}, "t": %b}' % time for time in _TIMES]),
     "envelopes": Parser(fields.parse_envelope, [_ENVELOPE], (ValueError,), reads_json=True),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from contextlib import suppress
 from types import SimpleNamespace
@@ -74,8 +75,11 @@ def _log_in(data: bytes) -> None:
     assert not exchange.is_proven
 
 
-_KEYS = {"iterations": 1, "salt": "00", "stored_key": "00", "server_key": "00"}
-_USERS = json.dumps({"users": {"u": dict.fromkeys(users.MECHANISMS, _KEYS)}}).encode()
+_KEYS = {
+    name: users._spell(users.Credential(1, b"s", *[hashlib.new(digest).digest()] * 2))
+    for name, digest in users.MECHANISMS.items()
+}
+_USERS = json.dumps({"users": {"u": _KEYS}}).encode()
 
 PARSERS = {
     "frames": Parser(_frames, [b"\0\0<next>\0\2ab\0\0\0\0\0\0\0\3c<next>de\0"]),

@@ -10,9 +10,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import msgspec
+
 from pylog import CorruptLog, OutOfOrderSequence, Record, Unsupported
+from pylog._cli.loading import progress
 from pylog._format import offsets, queues
 from pylog._format.sequences import History
+from pylog._kafka.consumer import assignment
 from pylog._kafka.queues import sidings
 from pylog._local.files import catalog, members
 from pylog._local.queues import ledger, snapshots
@@ -41,13 +45,13 @@ def _catalog(data: bytes) -> None:
 
 
 def _commit(data: bytes) -> None:
-    """Any client may have written a commit's metadata."""
+    """As a store keeps it, and as a cluster does."""
     key, _, value = data.partition(SEPARATOR)
+    _cluster_notes(value)
     offsets.decode_key(key)
     offsets.decode_fields(value)
     if commit := offsets.decode_value(value):
         assert all(commit.bookmark.offset < a < b for a, b in commit.bookmark.finished)
-    assert all(5 < start < stop for start, stop in offsets.parse_ranges(text(value), 5))
 
 
 def _sequences(data: bytes) -> None:
@@ -80,7 +84,24 @@ def _job_headers(data: bytes) -> None:
     assert 0 <= queues.due_ms(record(queues.DUE_HEADER)) < 2**63
     if letter := queues.DeadLetter.parse(record(*queues.DEAD_HEADERS)):
         letter.headers()
-    assert sidings.original(record(sidings.HEADER), "t")[0].value == b"job"
+    job, used = sidings.original(record(sidings.HEADER), "q")
+    note = sidings.HEADER, sidings.note_for(job, used, "q")
+    again = Record("t", 1, 1, 1, None, b"job", (*job.headers, note))
+    assert sidings.original(again, "q") == (job, used)
+
+
+def _cluster_notes(data: bytes) -> None:
+    """What other clients may put in a commit's metadata."""
+    commit: Any = SimpleNamespace(partition=0, offset=5, metadata=text(data))
+    assert assignment._first_count([commit]) >= 0
+    assert all(5 < start < stop for start, stop in assignment._bookmark(commit).finished)
+
+
+def _load_progress(data: bytes) -> None:
+    topic: Any = SimpleNamespace(id="t")
+    for alike in progress._Departed({b"pylog-load/t/x": data}, topic)._by_head.values():
+        alike[0].has_left()
+        alike[0].after([b"row"])
 
 
 def _mirror_position(data: bytes) -> None:
@@ -94,6 +115,7 @@ _COMMIT = (
     offsets.encode_key("g", "t", 0),
     offsets.encode_value(offsets.Bookmark(5, 2, ((7, 9), (11, 12))), "id", 1, "a note"),
 )
+_PROGRESS = msgspec.json.encode(progress._Saved("load", "", 1, 7, b"input", 1, "head"))
 _POSITION = positions.Saved("g", "s", 0, "t", "d", positions.Progress(7, 1, 6, 99)).encode()
 
 PARSERS = {
@@ -103,11 +125,14 @@ PARSERS = {
         partial(_documents, ".members"),
         reads_json=True,
     ),
-    "commits": Parser(_commit, [SEPARATOR.join(_COMMIT)]),
+    "commits": Parser(
+        _commit, [SEPARATOR.join(_COMMIT), SEPARATOR + b"pylog partitions=2 finished=7-9"]
+    ),
     "sequences": Parser(_sequences, [History("x").plus(1).plus(2).plus(7).encode()], (CorruptLog,)),
     "snapshots": Parser(_snapshot, _snapshots, ledger._MALFORMED, reads_json=True),
     "job_headers": Parser(
         _job_headers, [b"1700000000000", b"0 7 -1 2", SEPARATOR.join([b"t-0@1", b"g", b"2", b"e"])]
     ),
+    "load_progress": Parser(_load_progress, [_PROGRESS], reads_json=True),
     "mirror_positions": Parser(_mirror_position, [SEPARATOR.join(_POSITION)], (Unsupported,)),
 }

@@ -12,6 +12,7 @@ from pylog._cli.input import properties, spelling, topic_settings
 from pylog._cli.output.templates import Template
 from pylog._inspect.query.literals import required_literals
 from pylog._kafka.connection.access import Access
+from pylog._serve.network import listener
 from tools.fuzz.parsers.parser import Parser, saved, text
 from tools.fuzz.samples import SEPARATOR
 
@@ -21,6 +22,8 @@ def _option(data: bytes) -> None:
     for parse in spelling.place, spelling.duration_ms, spelling.size_bytes, spelling.zone:
         with suppress(click.BadParameter):
             spelling.Parsed(parse, "option").convert(text(data), None, None)
+    with suppress(ValueError):
+        listener.parse_address(text(data))
     with suppress(click.UsageError):
         topic_settings.parse(text(data).split("\n"), replicated=False)
 

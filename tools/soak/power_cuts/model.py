@@ -87,14 +87,14 @@ class Step(NamedTuple):
     """Whether its records come all together, and with its facts."""
 
 
-class Horizons(dict[Row, int]):
-    """The earliest time at which each tombstone may go. A stamp outlives a change of settings."""
+class Horizons(dict[tuple[Place, Row], int]):
+    """No tombstone may go earlier. Any pass may have stamped it, and a stamp outlives a setting."""
 
-    def note_pass(self, log: Log, config: dict[str, Any]) -> None:
+    def note_pass(self, place: Place, log: Log, config: dict[str, Any]) -> None:
         for row in log.rows:
             if row.value is None:
                 horizon_ms = row.timestamp + config["delete_retention_ms"]
-                self[row] = min(horizon_ms, self.get(row, horizon_ms))
+                self[place, row] = min(horizon_ms, self.get((place, row), horizon_ms))
 
 
 def require(holds: object, message: str) -> None:
@@ -172,7 +172,7 @@ def maintained(
             require(is_old or config["retention_bytes"], f"{place} expired {row.offset} early")
             continue
         newer = [each.offset for each in log.rows if each.key == row.key and each > row]
-        is_spent = row.value is None and now_ms >= horizons[row]
+        is_spent = row.value is None and now_ms >= horizons[place, row]
         require(
             "compact" in config["cleanup_policy"] and (newer or is_spent),
             f"{place} has lost offset {row.offset}",

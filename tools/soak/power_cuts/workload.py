@@ -404,6 +404,6 @@ class Workload:
             config, now_ms = self.model.topics[name].config, self._clock.now_ms
             for index, found in checker.read_logs(self._store.topic(name)).items():
                 log = self.model.logs[name, index]
-                self._horizons.note_pass(log, config)
+                self._horizons.note_pass((name, index), log, config)
                 log = maintained((name, index), log, found, config, self._horizons, now_ms)
                 self.model = self.model.with_log((name, index), log)
