@@ -30,6 +30,8 @@ class Template:
         except ValueError as error:
             raise ValueError(f"{error}: write a brace that is no field twice") from None
         for _, field, spec, conversion in self._parts:
+            if re.search(r"\d{7}", spec or ""):
+                raise ValueError(f"the field {field!r} is too wide: the most is 999999")
             if conversion or (spec and all(_format(each, spec) is None for each in ("", 0, 0.0))):
                 raise ValueError(
                     f"the field {field!r} has a form that is unknown: "

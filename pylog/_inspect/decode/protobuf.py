@@ -86,10 +86,13 @@ class Messages:
         with tempfile.TemporaryDirectory() as scratch:
             root, main = Path(scratch).resolve(), "registered schema.proto"
             for name, content in {**imports, main: text}.items():
-                if not (path := (root / name).resolve()).is_relative_to(root):
-                    raise Undecodable(f"it imports {name!r}, which is no relative path")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(content, encoding="utf-8")
+                try:
+                    if not (path := (root / name).resolve()).is_relative_to(root):
+                        raise Undecodable(f"it imports {name!r}, which is no relative path")
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_text(content, encoding="utf-8")
+                except (OSError, ValueError) as error:
+                    raise Undecodable(f"{name!r} cannot be saved for protoc: {error}") from None
             return cls(_compile(root / main, [root]))
 
     def top_level(self) -> list[str]:

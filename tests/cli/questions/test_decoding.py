@@ -122,6 +122,16 @@ def test_auto_finds_a_protobuf_type_by_its_indexes(ask, path, store, topic, regi
     assert "no relative path" in result.err and not (tmp_path / "escaped.proto").exists()
 
 
+@pytest.mark.parametrize("name", ["", "a\0", "n" * 300])
+def test_an_import_that_cannot_be_a_file_is_named(ask, path, store, topic, registry, name):
+    register(store, 1, "money", MONEY, schemaType="PROTOBUF")
+    references = [{"name": name, "subject": "money", "version": 1}]
+    register(store, 2, "sale", PROTO, schemaType="PROTOBUF", references=references)
+    topic.append(framed(2, b"\0"))
+    result = ask("read", path, "events", "--decode", "auto", "--json", status=3)
+    assert "schema 2 is unusable" in result.err and "cannot be saved" in result.err
+
+
 def record_of(name, **fields):
     listed = [{"name": field, "type": kind} for field, kind in fields.items()]
     return {"type": "record", "name": name, "fields": listed}

@@ -73,6 +73,11 @@ def test_a_template_steps_into_json_and_headers(ask, path, topic):
     ]
 
 
+@pytest.mark.parametrize("form", ["8888888888888888884", ">2000000000", ".2000000000f"])
+def test_a_field_too_wide_for_any_terminal_is_refused(ask, path, topic, form):
+    assert "too wide" in ask("read", path, "--format", f"{{offset:{form}}}", status=2).err
+
+
 def test_a_records_text_is_no_part_of_the_template(ask, path, topic):
     topic.append(b"{key} %s \\t\n\x1b", key="secret")
     assert ask("read", path, "--format", "{value}{value.__class__}").out == "{key} %s \\t\\n\\x1b\n"
