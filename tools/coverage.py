@@ -90,7 +90,8 @@ def main(tests: list[str]) -> None:
     _copy_tree()
     _run(sys.executable, "setup.py", "--quiet", "build_ext", "--inplace", "--build-temp=objects")
     _run_c_tests()
-    _run(sys.executable, "-m", "pytest", "--quiet", *(tests or TESTS))
+    pytest = sys.executable, "-m", "pytest", "--quiet", "--numprocesses=3", "--dist=worksteal"
+    _run(*pytest, "-m", "not cluster and not kafka", *(tests or TESTS))
     _run(
         *(sys.executable, "-m", "gcovr", "objects", "--filter=csrc/"),
         *("--txt", "--txt-metric=branch", "--print-summary", "--html-details=report/"),

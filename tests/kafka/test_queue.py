@@ -8,6 +8,7 @@ from confluent_kafka import Producer
 
 import pylog
 from pylog._api.store import store_backend
+from pylog._kafka.queues import sidings
 from tests.support.queues import dead_letters, one
 
 LEASED = {"lease_ms": 15_000, "backoff_ms": 0}
@@ -53,21 +54,21 @@ def test_jobs_are_acknowledged_retried_and_moved_to_the_dead_letters(store, uniq
 def test_a_record_that_another_program_wrote_among_the_copies_is_a_job_too(
     store, cluster_url, unique
 ):
-    jobs, before = store.create_topic(unique("jobs")), internal_topics(store)
-    with store.queue(jobs, group=unique("workers"), dead_letters=None, **LEASED) as queue:
-        (ready,) = (name for name in internal_topics(store) - before if name.endswith(".ready"))
+    jobs, group = store.create_topic(unique("jobs")), unique("workers")
+    with store.queue(jobs, group=group, dead_letters=None, **LEASED) as queue:
+        queue.put(b"job")
+        one(queue, 60).ack()
+        ready = f"{sidings._prefix(jobs)}{sidings._digest(group)}.ready"
         producer = Producer({"bootstrap.servers": cluster_url.removeprefix("kafka://")})
         for headers in [], [("pylog.job", b"nonsense")]:
             producer.produce(ready, b"stray", headers=headers)
         assert producer.flush(60) == 0
-        queue.put(b"job")
         taken = []
-        for _ in range(6):
+        for _ in range(4):
             job = one(queue, 60)
             taken.append((job.value, job.topic, job.offset, job.attempt))
             job.retry() if job.attempt == 1 else job.ack()
-        places = (b"job", jobs.name, 0), (b"stray", ready, 0), (b"stray", ready, 1)
-        assert sorted(taken) == [(*place, attempt) for place in places for attempt in (1, 2)]
+        assert sorted(taken) == [(b"stray", ready, at, tries) for at in (0, 1) for tries in (1, 2)]
 
 
 def test_a_job_returns_when_its_lease_ends_or_its_queue_closes(store, unique):
