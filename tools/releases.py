@@ -1,11 +1,9 @@
 """Build an earlier release from its commit, for the tests that run it beside today's code."""
 
-import io
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -30,9 +28,8 @@ def build(version: str) -> Path:
     parts = "csrc", "pylog", "setup.py", "pyproject.toml", "README.md"
     archive = subprocess.check_output(["git", "archive", COMMITS[version], *parts], cwd=top.strip())
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        source = Path(scratch, "source")
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(source, filter="data")
+        (source := Path(scratch, "source")).mkdir()
+        subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
         subprocess.run(
             [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"],
             cwd=source,
