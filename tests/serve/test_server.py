@@ -129,6 +129,7 @@ def test_the_command_says_when_it_has_created_the_store(tmp_path):
             assert (b"a new and empty store" in said.readline()) == is_new
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_command_stops_cleanly_at_a_signal(path, stop):
     with ServerProcess(path) as server, Wire(server.address) as wire:
