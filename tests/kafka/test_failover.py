@@ -70,31 +70,33 @@ def test_killing_the_leader_under_load_loses_and_doubles_nothing(cluster, unique
         assert name != "append" or own == done
 
 
-def test_a_queue_finishes_every_job_though_its_leader_is_killed(cluster, unique):
-    tried, done, dead = set(), set(), unique("dead")
+@pytest.mark.parametrize("fatal", [0, 1], ids=["before a retry", "before an ack"])
+def test_a_queue_finishes_every_job_though_its_leader_is_killed(cluster, unique, fatal):
+    tried, done, dead = set(), [], unique("dead")
     options = {"group": unique("workers"), "lease_ms": 15_000, "backoff_ms": 0}
 
     def work(job):
-        if (number := int(job.value)) % 10 == 0 and number not in tried:
+        if (number := int(job.value)) == fatal and leader.pid:
+            leader.kill()
+        if number % 10 == 0 and number not in tried:
             tried.add(number)
             raise OSError("so that some jobs are copied during the outage")
-        if number == 50 and leader.pid:
-            leader.kill()
-        done.add(number)
+        done.append(number)
 
     with pylog.open(cluster.url, timeout=120) as store, ThreadPoolExecutor(1) as pool:
         jobs = store.create_topic(unique("jobs"), replication_factor=3, min_insync_replicas=2)
         leader = cluster.node(jobs.describe()[0].leader)
-        for first in range(0, 200, 20):
-            jobs.append_many(map(str, range(first, first + 20)))
+        for first in 0, 100:  # A fetch leases a whole batch.
+            jobs.append_many(map(str, range(first, first + 100)))
         with store.queue(jobs, dead_letters=dead, **options) as queue:
             running = pool.submit(queue.run, work)
             try:
-                wait_until(lambda: running.done() or len(done) == 200, 240)
+                wait_until(lambda: running.done() or len(set(done)) == 200, 240)
             finally:
                 queue.stop()
             running.result()
-        assert not leader.pid and done == set(range(200))
+        assert not leader.pid and set(done) == set(range(200))
+        assert len(done) < 250, "jobs were run though their leases had died with the broker"
         assert values_of(store.topic(dead)) == []
 
 

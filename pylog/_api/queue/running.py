@@ -42,7 +42,7 @@ def settle(job: Job, error: BaseException | None) -> None:
     try:
         job.__exit__(None, error, None)
     except (Fenced, Closed) as refusal:
-        log.warning("%r was done, but will run again: %s", job, refusal)
+        log.warning("%r was done, but may run again: %s", job, refusal)
 
 
 def run_in_threads(

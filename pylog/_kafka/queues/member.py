@@ -10,7 +10,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -193,18 +193,34 @@ class Member:
                 self._acknowledge(some, AcknowledgeType.ACCEPT)
 
     def _acknowledge(self, leases: list[Lease], how: AcknowledgeType) -> None:
+        """The client sends it once, and only the broker that gave the leases can take it."""
+        partitions = {lease.place[1] for lease in leases}
+        self._mark(leases, how)
+        try:
+            by_place = blocking.call(self._client.commit_sync, self._connection.deadline().left())
+            outcomes = {place.partition: failure for place, failure in by_place.items()}
+        except KafkaException as failure:
+            outcomes = dict.fromkeys(partitions, failure)
+        refusals = {each: refusal for each in partitions if (refusal := outcomes.get(each))}
+        for error in (refusal.args[0] for refusal in refusals.values()):
+            if errors.kind_of(error) not in (Error, Fenced, Unavailable):
+                raise self._connection.translate(error, "end a job")
+            self._forfeit(refusals)
+            raise Fenced(f"the job's lease ended before the broker confirmed this: {error.str()}")
+
+    def _mark(self, leases: list[Lease], how: AcknowledgeType) -> None:
+        """The broker is told at the next commit or fetch."""
         for lease in leases:
             del self._open[lease]
             self._client.acknowledge_offset(*lease.place, how)
-        try:
-            outcomes = blocking.call(self._client.commit_sync, self._connection.deadline().left())
-            failures = [failure for failure in outcomes.values() if failure is not None]
-        except KafkaException as failure:
-            failures = [failure]
-        for error in (each.args[0] for each in failures):
-            if errors.kind_of(error) not in (Error, Fenced):
-                raise self._connection.translate(error, "end a job")
-            raise Fenced(f"the broker has taken the job back: {error.str()}")
+
+    def _forfeit(self, partitions: Container[int]) -> None:
+        """A partition's leases end together. Jobs that still wait would only be run twice."""
+        lost = [lease for lease in self._open if lease.place[1] in partitions]
+        self._mark(lost, AcknowledgeType.RELEASE)
+        for lease in lost:
+            with suppress(ValueError):
+                self.unseen.remove(lease)
 
     def _check_held(self, lease: Lease) -> None:
         if lease not in self._open or lease.ends_at <= time.monotonic():
