@@ -121,9 +121,10 @@ def test_asyncio_serves_too(path):
 
 @pytest.mark.slow
 def test_the_command_says_when_it_has_created_the_store(tmp_path):
-    for is_new in True, False:
+    (tmp_path / "empty").mkdir()
+    for name, is_new in ("missing", True), ("empty", True), ("empty", False):
         with (
-            ServerProcess(tmp_path / "new", stderr=subprocess.PIPE) as server,
+            ServerProcess(tmp_path / name, stderr=subprocess.PIPE) as server,
             server.process.stderr as said,
         ):
             assert (b"a new and empty store" in said.readline()) == is_new

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import gc
 import logging
-import os
 import resource
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -71,7 +71,8 @@ def command(path: str, readonly: bool, **options: Any) -> None:
     _prepare_process()
     gc.disable()  # Starting makes many objects that last, and no garbage.
     check_extra()  # Before a store is created.
-    is_new = not os.path.exists(directory := expand_path(path))
+    directory = expand_path(path)
+    is_new = not any(Path(directory).glob("*"))
     how = " read-only" if readonly else ", a new and empty store" if is_new else ""
     with (
         pylog.open(directory, readonly=readonly, mmap=False) as store,
