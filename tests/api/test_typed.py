@@ -6,10 +6,11 @@ import re
 import struct
 import subprocess
 import sys
+from collections import deque
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, datetime, time, timedelta, timezone
 from decimal import Decimal
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import msgspec
 import numpy as np
@@ -47,6 +48,22 @@ class Visit(pydantic.BaseModel):
     at: datetime = NOON
     rooms: frozenset[int] = frozenset()
     fees: tuple[Decimal, ...] = ()
+
+
+@dataclass(frozen=True)
+class Arrival:
+    at: datetime
+
+
+class Departure(NamedTuple):
+    at: datetime
+
+
+class Trip(pydantic.BaseModel, extra="allow"):
+    arrival: Arrival | None = None
+    departure: Departure | None = None
+    stops: deque[datetime] = deque()
+    fares: dict[datetime, int] = {}
 
 
 class Login(pydantic.BaseModel):
@@ -201,12 +218,25 @@ def test_equal_keys_are_stored_as_equal_bytes(topic):
         (Visit, Visit(fees=["1.50"]), Visit(fees=["1.5"])),
         (Visit, Visit(rooms=[0, 8]), Visit(rooms=[8, 0])),  # They collide, so order shows.
         (list[Visit], [Visit(at=NOON)], [Visit(at=NOON_ELSEWHERE)]),
+        (Trip, Trip(arrival=Arrival(NOON)), Trip(arrival=Arrival(NOON_ELSEWHERE))),
+        (Trip, Trip(departure=Departure(NOON)), Trip(departure=Departure(NOON_ELSEWHERE))),
+        (Trip, Trip(stops=[NOON]), Trip(stops=[NOON_ELSEWHERE])),
+        (Trip, Trip(fares={NOON: 1}), Trip(fares={NOON_ELSEWHERE: 1})),
+        (Trip, Trip(extra=1), Trip(extra=1.0)),
+        (dict[Decimal, int], {Decimal("1.50"): 1}, {Decimal("1.5"): 1}),
+        (time, NOON.timetz(), NOON_ELSEWHERE.timetz()),
     ],
 )
 def test_a_key_is_found_however_it_is_spelt(topic, kind, one, other):
     view = topic.typed(bytes, key=kind)
     view.append(b"", key=one)
     assert [record.key for record in view.read(key=other)] == [one]
+
+
+def test_times_of_day_on_either_side_of_midnight_are_two_keys(topic):
+    view, keys = topic.typed(bytes, key=time), [time(23, tzinfo=UTC), time.fromisoformat("01+02")]
+    view.append_many([b"", b""], keys=keys)
+    assert [[record.key for record in view.read(key=key)] for key in keys] == [keys[:1], keys[1:]]
 
 
 def test_a_key_is_found_though_its_type_does_not_declare_its_fields(topic):

@@ -6,10 +6,13 @@ whatever a writer has stored, a reader of the same type can read.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from copy import copy as shallow_copy
+from datetime import UTC, date, datetime, time
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from functools import cache
 from typing import Any
@@ -119,7 +122,7 @@ _encoder = msgspec.json.Encoder(enc_hook=_dump_other)
 def _dump_canonically(item: Any) -> bytes:
     parts = msgspec.to_builtins(
         item,
-        builtin_types=(datetime, Decimal),
+        builtin_types=(datetime, time, Decimal),
         enc_hook=lambda other: _dump_other(_canonical(other)),
         order="deterministic",
     )
@@ -129,15 +132,29 @@ def _dump_canonically(item: Any) -> bytes:
 def _canonical(item: Any) -> Any:
     """One spelling for what Python holds equal, such as one moment in two time zones."""
     if isinstance(item, dict):
-        return {name: _canonical(child) for name, child in item.items()}
-    if type(item) in (list, tuple):
+        return {_canonical(name): _canonical(child) for name, child in item.items()}
+    if type(item) in (list, tuple, deque):
         return type(item)(map(_canonical, item))
+    if isinstance(item, tuple) and hasattr(item, "_make"):
+        return item._make(map(_canonical, item))
     if isinstance(item, set | frozenset):
         return sorted(map(_canonical, item), key=dump_anything)
     if hasattr(item, "model_copy"):
-        return item.model_copy(update=_canonical(vars(item)))
+        return item.model_copy(update=_canonical(vars(item) | (item.model_extra or {})))
+    if dataclasses.is_dataclass(item):
+        item = shallow_copy(item)
+        for field in dataclasses.fields(item):  # It may be frozen.
+            object.__setattr__(item, field.name, _canonical(getattr(item, field.name)))
+        return item
+    return _canonical_scalar(item)
+
+
+def _canonical_scalar(item: Any) -> Any:
     if isinstance(item, datetime) and item.tzinfo is not None:
         return item.astimezone(UTC)
+    if isinstance(item, time) and item.utcoffset() is not None:
+        in_utc = datetime.combine(date(2000, 1, 1), item).astimezone(UTC).timetz()
+        return in_utc if in_utc == item else item  # Across midnight, it would be another key.
     if isinstance(item, Decimal) and item.is_finite():
         exact = Context(len(item.as_tuple().digits), Emin=MIN_EMIN, Emax=MAX_EMAX)
         return item.normalize(exact) if item else Decimal(0)
