@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     IsolationLevel,
     KafkaException,
@@ -203,12 +204,13 @@ def _list_offsets(
     doing, reason, timeout = f"find the offsets of topic {topic.name!r}", None, _FIRST_TIMEOUT
     request = rpc(AdminClient.list_offsets, wanted, isolation_level=isolation)
     for _ in connection.attempts(deadline):
-        try:
+        with suppress(TopicNotFound, Unavailable):
             found = connection.ask(request, doing, Deadline(deadline.left(timeout)), retries=False)
-            return {place.partition: result for place, result in found.items()}
-        except (TopicNotFound, Unavailable):
-            if deadline.has_passed:
-                break
+            # If a leader's connection breaks, the client reports no error, only this offset.
+            if all(result.offset != OFFSET_INVALID for result in found.values()):
+                return {place.partition: result for place, result in found.items()}
+        if deadline.has_passed:
+            break
         # This also brings the client's idea of the leaders up to date.
         now = refetch(connection, topic, deadline)
         reason, timeout = explain_stall(now, [place.partition for place in wanted]), 2 * timeout
