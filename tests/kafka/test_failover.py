@@ -1,12 +1,16 @@
 """Three brokers, of which one dies."""
 
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 
 import pylog
-from tests.support.clusters import heal
+from pylog._kafka.connection.connection import Connection
+from tests.support.clusters import admin_client, heal
 from tests.support.processes import wait_until
 from tests.support.stored import values_of
 
@@ -70,6 +74,36 @@ def test_killing_the_leader_under_load_loses_and_doubles_nothing(cluster, unique
         assert name != "append" or own == done
 
 
+@pytest.mark.parametrize(
+    ("request_number", "ask", "answer"),
+    [
+        (2, lambda topic: len(list(topic.read())), 10),
+        (3, lambda topic: topic.trim(timedelta(days=1)).records, 0),
+    ],
+    ids=["the end of a scan", "the time of a trim"],
+)
+def test_offsets_are_asked_for_again_if_the_leader_dies_before_it_answers(
+    cluster, unique, monkeypatch, request_number, ask, answer
+):
+    original, requests = Connection.ask, []
+
+    def ask_a_dying_leader(connection, request, doing, *arguments, **options):
+        if doing == f"find the offsets of topic {topic.name!r}":
+            requests.append(request)
+            if len(requests) == request_number:
+                os.kill(leader.pid, signal.SIGSTOP)  # So that the request is sent.
+                threading.Timer(0.5, leader.kill).start()
+        return original(connection, request, doing, *arguments, **options)
+
+    with pylog.open(cluster.url, timeout=120) as store:
+        topic = store.create_topic(unique("events"), replication_factor=3, min_insync_replicas=2)
+        topic.append_many([b"v"] * 10)
+        leader = cluster.node(topic.describe()[0].leader)
+        monkeypatch.setattr(Connection, "ask", ask_a_dying_leader)
+        assert ask(topic) == answer
+        assert not leader.pid and values_of(topic) == [b"v"] * 10
+
+
 @pytest.mark.parametrize("fatal", [0, 1], ids=["before a retry", "before an ack"])
 def test_a_queue_finishes_every_job_though_its_leader_is_killed(cluster, unique, fatal):
     tried, done, dead = set(), [], unique("dead")
@@ -98,6 +132,32 @@ def test_a_queue_finishes_every_job_though_its_leader_is_killed(cluster, unique,
         assert not leader.pid and set(done) == set(range(200))
         assert len(done) < 250, "jobs were run though their leases had died with the broker"
         assert values_of(store.topic(dead)) == []
+
+
+def test_a_queue_finishes_every_job_though_its_leader_changes_back(cluster, unique):
+    """That is how a restart ends. The former leader answers that it knows no such topic."""
+    from confluent_kafka import ElectionType, TopicPartition
+
+    done, admin = set(), admin_client(cluster.url)
+
+    def work(job):
+        if not done:
+            admin.elect_leaders(ElectionType.PREFERRED, [TopicPartition(jobs.name, 0)]).result()
+            wait_until(lambda: jobs.describe()[0].leader == preferred)
+        done.add(job.offset)
+        if len(done) == 10:
+            queue.stop()
+
+    with pylog.open(cluster.url, timeout=120) as store:
+        jobs = store.create_topic(unique("jobs"), replication_factor=3, min_insync_replicas=2)
+        jobs.append_many([b"job"] * 10)
+        cluster.node(preferred := jobs.describe()[0].leader).kill()
+        wait_until(lambda: jobs.describe()[0].leader != preferred)
+        heal(cluster)
+        options = {"dead_letters": None, "lease_ms": 15_000, "backoff_ms": 0}
+        with store.queue(jobs, group=unique("workers"), **options) as queue:
+            queue.run(work)
+    assert done == set(range(10))
 
 
 def test_losing_the_broker_that_takes_admin_requests_stops_nothing(cluster, unique):

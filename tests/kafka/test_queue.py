@@ -143,6 +143,16 @@ def test_run_has_so_many_jobs_going_at_once_though_each_is_a_batch(store, unique
     assert len(met) == 3
 
 
+def test_a_worker_learns_that_its_topic_was_deleted(store, unique):
+    jobs = store.create_topic(unique("jobs"))
+    jobs.append(b"job")
+    with store.queue(jobs, group=unique("workers"), dead_letters=None, **LEASED) as queue:
+        one(queue, 60).ack()
+        store.delete_topic(jobs.name)
+        with pytest.raises(pylog.TopicNotFound, match=jobs.name):
+            queue.take(timeout=60)
+
+
 def test_what_share_groups_cannot_promise_is_unsupported(store, unique):
     jobs, group = store.create_topic(unique("jobs")), unique("workers")
     queue = store.queue(jobs, group=group, **LEASED)

@@ -10,16 +10,16 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from confluent_kafka import AcknowledgeType, KafkaException, ShareConsumer
+from confluent_kafka import AcknowledgeType, KafkaError, KafkaException, ShareConsumer
 
 from pylog._api.queue.job import log_death
 from pylog._api.queue.options import QueueOptions
-from pylog._base.errors import Closed, Error, Fenced, Unavailable
+from pylog._base.errors import Closed, Error, Fenced, TopicNotFound, Unavailable
 from pylog._format.queues import DeadLetter
 from pylog._kafka.connection import errors
 from pylog._kafka.connection.connection import Connection
@@ -131,16 +131,17 @@ class Member:
         with suppress(IndexError):
             while len(leases) < self._piece:
                 leases.append(self.unseen.pop())
-        self._move({lease: lease.copy for lease in reversed(leases)})
+        self._move_all(reversed(leases))
         return 0.001  # So that the running jobs' ends get the lock.
 
     def _fetch(self) -> None:
         try:
             messages = list(blocking.call(self._client.poll, SLICE))
         except KafkaException as failure:
-            if errors.kind_of(failure.args[0]) in (Fenced, Unavailable):
-                return
-            raise self._connection.translate(failure.args[0], "take jobs") from None
+            self._check_transient(failure.args[0], "take jobs")
+            return
+        if not messages:
+            self._team.sidings.watch_topic()
         ends_at, problem = time.monotonic() + self._lease_seconds, None
         fresh: list[Lease] = []
         again: list[Lease] = []
@@ -157,10 +158,18 @@ class Member:
         if again:
             self._recover(again)
         with self._team.moving:
-            self.unseen += fresh
+            self.unseen += self._still_open(fresh)
         self._team.wake(len(fresh))
         if problem is not None:
-            raise self._connection.translate(problem, "take jobs")
+            self._check_transient(problem, "take jobs")
+
+    def _check_transient(self, error: KafkaError, doing: str) -> None:
+        """Raise, unless the error can come of a rebalance or a change of leader."""
+        kind = errors.kind_of(error)
+        if kind is TopicNotFound:  # A former leader says so too.
+            self._team.sidings.check_topics()
+        elif kind not in (Fenced, Unavailable):
+            raise self._connection.translate(error, doing) from None
 
     def _lease(self, record: Record, ends_at: float) -> Lease:
         place = self.topic, record.partition, record.offset
@@ -174,23 +183,32 @@ class Member:
         options, running = self._team.options, self._team.concurrency
         for lease in leases[:running]:
             job, used, is_suspect = lease.copy
-            if is_suspect and used + 1 >= options.max_attempts:
-                error = "its worker died, or its lease ran out"
-                self.bury(lease, DeadLetter(job, options.group, used + 1, error))
-            else:
-                used = min(used + 1, options.max_attempts - 1)
-                self._move({lease: Copy(job, used, is_suspect=True)})
-        self._move({lease: lease.copy for lease in leases[running:]})
+            with suppress(Fenced):
+                if is_suspect and used + 1 >= options.max_attempts:
+                    error = "its worker died, or its lease ran out"
+                    self.bury(lease, DeadLetter(job, options.group, used + 1, error))
+                else:
+                    used = min(used + 1, options.max_attempts - 1)
+                    self._move({lease: Copy(job, used, is_suspect=True)})
+        self._move_all(leases[running:])
+
+    def _still_open(self, leases: list[Lease]) -> list[Lease]:
+        return [lease for lease in leases if lease in self._open]
+
+    def _move_all(self, jobs: Iterable[Lease]) -> None:
+        """Put them back as they are. One partition's refusal does not hold up the others."""
+        leases = list(jobs)
+        for start in range(0, len(leases), self._piece):
+            if some := self._still_open(leases[start : start + self._piece]):
+                with suppress(Fenced):
+                    self._move({lease: lease.copy for lease in some})
 
     def _move(self, moves: dict[Lease, Copy]) -> None:
         """The copy comes first, so a crash in between can repeat a job, but not lose it."""
-        leases = list(moves)
-        for start in range(0, len(leases), self._piece):
-            some = leases[start : start + self._piece]
-            with self._team.moving:
-                self._check_held(some[0])
-                self._team.sidings.write(map(moves.__getitem__, some))
-                self._acknowledge(some, AcknowledgeType.ACCEPT)
+        with self._team.moving:
+            self._check_held(next(iter(moves)))
+            self._team.sidings.write(moves.values())
+            self._acknowledge(list(moves), AcknowledgeType.ACCEPT)
 
     def _acknowledge(self, leases: list[Lease], how: AcknowledgeType) -> None:
         """The client sends it once, and only the broker that gave the leases can take it."""
@@ -203,8 +221,8 @@ class Member:
             outcomes = dict.fromkeys(partitions, failure)
         refusals = {each: refusal for each in partitions if (refusal := outcomes.get(each))}
         for error in (refusal.args[0] for refusal in refusals.values()):
-            if errors.kind_of(error) not in (Error, Fenced, Unavailable):
-                raise self._connection.translate(error, "end a job")
+            if errors.kind_of(error) is not Error:  # Those of share sessions have no kind.
+                self._check_transient(error, "end a job")
             self._forfeit(refusals)
             raise Fenced(f"the job's lease ended before the broker confirmed this: {error.str()}")
 
@@ -263,8 +281,8 @@ class Member:
 
     def hand_over(self, *, is_clean: bool) -> None:
         """After `stop`, put back its jobs. Unless it `is_clean`, those that run are blamed."""
-        with self._lock, suppress(Closed, Fenced, Unavailable), self._connection.in_use():
-            self._move({lease: lease.copy for lease in (self._open if is_clean else self.unseen)})
+        with self._lock, suppress(Closed, TopicNotFound, Unavailable), self._connection.in_use():
+            self._move_all(self._open if is_clean else self.unseen)
 
     def leave(self) -> Future[None]:
         """After `stop`, start to leave the group."""

@@ -21,7 +21,7 @@ from pylog._base.errors import StorageError, TopicNotFound
 from pylog._base.settings import MIB
 from pylog._base.times import INT64_MAX
 from pylog._kafka.connection.clients import SOCKET_TIMEOUT
-from pylog._kafka.connection.waiting import SLICE
+from pylog._kafka.connection.waiting import SLICE, Deadline
 from pylog._kafka.context import Context
 from pylog._kafka.log.sending import client_settings
 from pylog._kafka.metadata import metadata
@@ -31,6 +31,7 @@ from pylog._native import Record, blocking
 HEADER = "pylog.job"
 HEADER_ROOM_BYTES = 8 << 10
 
+_CHECK_SECONDS = 5.0
 _NOTE = re.compile(rb"(\d{1,9}) (\d{1,18}) (-?\d{1,19}) (\d{1,10})(?: ([\w.-]+))?")
 
 
@@ -84,9 +85,10 @@ class Sidings:
 
     def __init__(self, context: Context, topic: Layout, group: str, config: dict[str, Any]) -> None:
         """`config` is the topic's. A copy is kept for as long again as its original."""
-        self._connection, self._topic = context.connection, topic.name
+        self._connection, self._topic = context.connection, topic
         self.written_at = -math.inf
         """When a copy was last stored, on the monotonic clock."""
+        self._next_check = Deadline(_CHECK_SECONDS)
         batch_bytes = min(config["max_message_bytes"] + HEADER_ROOM_BYTES // 2, MIB)
         self._settings = {**client_settings(None), "batch.size": batch_bytes}
         wanted = {
@@ -108,12 +110,24 @@ class Sidings:
         self.ready, self.suspects = prepare("ready"), prepare("suspects")
 
     def parse(self, record: Record) -> Copy:
-        if record.topic == self._topic:
+        if record.topic == self._topic.name:
             return Copy(record, 0, is_suspect=False)
-        return Copy(*original(record, self._topic), is_suspect=record.topic == self.suspects.name)
+        job, used = original(record, self._topic.name)
+        return Copy(job, used, is_suspect=record.topic == self.suspects.name)
+
+    def check_topics(self) -> None:
+        """Raise TopicNotFound if the queue's topic, or one of these, has been deleted."""
+        for topic in self._topic, self.ready, self.suspects:
+            metadata.check_exists(self._connection, topic, self._connection.deadline())
+
+    def watch_topic(self) -> None:
+        """Check now and then, since a client that waits for a deleted topic reports nothing."""
+        if self._next_check.has_passed:
+            self._next_check.renew()
+            metadata.check_exists(self._connection, self._topic, self._connection.deadline())
 
     def write(self, copies: Iterable[Copy]) -> None:
-        connection, doing = self._connection, f"put back jobs of topic {self._topic!r}"
+        connection, doing = self._connection, f"put back jobs of topic {self._topic.name!r}"
         deadline = connection.deadline()
         reports: list[KafkaError | None] = []
         borrowing = connection.borrow(Producer, self._settings, SOCKET_TIMEOUT)
@@ -124,7 +138,7 @@ class Sidings:
                     metadata.prime_client(connection, client, topic, doing, deadline)
                     client.produce(
                         *(topic.name, job.value, job.key, 0),
-                        headers=[*job.headers, (HEADER, note_for(job, used, self._topic))],
+                        headers=[*job.headers, (HEADER, note_for(job, used, self._topic.name))],
                         on_delivery=lambda error, _: reports.append(error),
                     )
             except KafkaException as failure:
