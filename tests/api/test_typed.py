@@ -225,6 +225,7 @@ def test_equal_keys_are_stored_as_equal_bytes(topic):
         (Trip, Trip(extra=1), Trip(extra=1.0)),
         (dict[Decimal, int], {Decimal("1.50"): 1}, {Decimal("1.5"): 1}),
         (time, NOON.timetz(), NOON_ELSEWHERE.timetz()),
+        (time, time.fromisoformat("01+02"), time.fromisoformat("02+03")),
     ],
 )
 def test_a_key_is_found_however_it_is_spelt(topic, kind, one, other):

@@ -12,7 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from copy import copy as shallow_copy
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from functools import cache
 from typing import Any
@@ -21,6 +21,8 @@ import msgspec
 
 _BYTES = bytes, bytearray, memoryview
 _MASKED = "**********"
+# A time of day that crossed midnight on its way to UTC would be another key.
+_ZONES = UTC, timezone(timedelta(hours=23)), timezone(timedelta(hours=-23))
 
 
 class JsonCodec:
@@ -153,8 +155,9 @@ def _canonical_scalar(item: Any) -> Any:
     if isinstance(item, datetime) and item.tzinfo is not None:
         return item.astimezone(UTC)
     if isinstance(item, time) and item.utcoffset() is not None:
-        in_utc = datetime.combine(date(2000, 1, 1), item).astimezone(UTC).timetz()
-        return in_utc if in_utc == item else item  # Across midnight, it would be another key.
+        moment = datetime.combine(date(2000, 1, 1), item)
+        spellings = (moment.astimezone(zone).timetz() for zone in _ZONES)
+        return next((each for each in spellings if each == item), item)
     if isinstance(item, Decimal) and item.is_finite():
         exact = Context(len(item.as_tuple().digits), Emin=MIN_EMIN, Emax=MAX_EMAX)
         return item.normalize(exact) if item else Decimal(0)
