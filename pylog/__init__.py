@@ -25,6 +25,9 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+if _sys.version_info[:2] == (3, 13):
+    _import_module("pylog._process.back_edges").install()
+
 from pylog._base.errors import (
     Closed,
     Conflict,
