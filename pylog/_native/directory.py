@@ -6,8 +6,8 @@ import errno
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
@@ -32,13 +32,17 @@ def impatiently(seconds: float, work: Callable[[], T]) -> T:
     return context.run(work)
 
 
-@contextmanager
-def ignoring(*codes: int) -> Iterator[None]:
-    try:
-        yield
-    except StorageError as error:
-        if error.errno not in codes:
-            raise
+class ignoring(AbstractContextManager[None]):
+    """As a generator, it would keep its caller's frames in a cycle on early 3.12 and 3.13."""
+
+    def __init__(self, *codes: int) -> None:
+        self._codes = codes
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, StorageError) and error.errno in self._codes
 
 
 def word_at(pointer: Any, owner: object) -> Word | None:
