@@ -1,5 +1,6 @@
 """Watch, fail or interrupt the calls that go through the engine's table of file calls."""
 
+import gc
 import itertools
 import logging
 import os
@@ -58,11 +59,16 @@ def replaced(name: str, function: Callable[..., object]) -> Iterator[None]:
     original = getattr(lib.pl_io, name)
     callback = ffi.callback(ffi.typeof(original), lambda *given: function(original, *given))
     _retired_callbacks.append(callback)
+    # A lock file is opened under a mutex, which the destructor of another would wait for.
+    if pauses_collector := name == "open" and gc.isenabled():
+        gc.disable()
     setattr(lib.pl_io, name, callback)
     try:
         yield
     finally:
         setattr(lib.pl_io, name, original)
+        if pauses_collector:
+            gc.enable()
 
 
 @contextmanager
