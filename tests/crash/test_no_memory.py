@@ -128,7 +128,8 @@ def acknowledge(store, topic, batches):
 def await_appends(store, topic, batches):
     def run():
         waiters = _native.Waiters(loop, _native.WriteBatch(encoder), 1 << 20)
-        kept, cancelled = (waiters.add(encoder, VALUE, KEY, None, None, None) for _ in range(2))
+        kept = waiters.add(encoder, VALUE, KEY, None, None, None)
+        cancelled = waiters.add(encoder, VALUE, KEY, None, None, None)
         for waiter in kept, cancelled:
             waiter.add_done_callback(id, context=context)
         cancelled.cancel()
@@ -168,7 +169,10 @@ def convert_messages(store, topic, batches):
 
 
 def hand_to_a_client(store, topic, batches):
-    yield lambda: _native.produce_batch(lambda *_: 0, cursor_over(batches).take(1), 1, None)
+    def client(*_):
+        return 0
+
+    yield lambda: _native.produce_batch(client, cursor_over(batches).take(1), 1, None)
 
 
 def make_the_rest(store, topic, batches):
@@ -210,6 +214,9 @@ def fails_at(number, steps):
 def test_any_allocation_may_fail_and_nothing_is_lost_or_leaked(
     no_background, children, path, prepare
 ):
+    if prepare is send and (3, 12) <= sys.version_info < (3, 14):
+        pytest.skip("this Python frees a function's code if it has no memory for the function")
+
     def references():
         gc.collect()
         return [sys.getrefcount(each) for each in INPUTS]

@@ -94,7 +94,8 @@ else:
 
 
 def test_each_record_is_stored_once_across_a_fork_and_at_exit(path):
-    result = subprocess.run([sys.executable, "-c", PROGRAM, path], capture_output=True, text=True)
+    command = [sys.executable, "-W", "ignore:This process", "-c", PROGRAM, path]  # It has threads.
+    result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     with pylog.open(path) as store:
         found = sorted(messages(store.topic("logs")))
