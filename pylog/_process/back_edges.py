@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from opcode import opmap
+from operator import is_not
 from types import CodeType
 
 _CONDITIONS = {number for name, number in opmap.items() if name.startswith("POP_JUMP_IF")}
@@ -52,9 +53,13 @@ def _mend_table(code: CodeType) -> bytes:
 
 
 def mend(code: CodeType) -> CodeType:
-    constants = tuple(mend(each) if type(each) is CodeType else each for each in code.co_consts)
-    table = code.co_exceptiontable and _mend_table(code)
-    return code.replace(co_consts=constants, co_exceptiontable=table)
+    """Most code has no loop with a handler, and copying it would slow the import."""
+    constants = [mend(each) if type(each) is CodeType else each for each in code.co_consts]
+    if code.co_exceptiontable and opmap["JUMP_BACKWARD"] in code.co_code[::2]:
+        code = code.replace(co_exceptiontable=_mend_table(code))
+    if any(map(is_not, constants, code.co_consts)):
+        code = code.replace(co_consts=tuple(constants))
+    return code
 
 
 class _Loader(SourceFileLoader):
