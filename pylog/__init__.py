@@ -25,8 +25,8 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-if _sys.version_info[:2] == (3, 13):
-    _import_module("pylog._process.back_edges").install()
+if _sys.version_info[:2] in ((3, 13), (3, 14)):
+    _import_module("pylog._process.bytecode").install()
 
 from pylog._base.errors import (
     Closed,
