@@ -192,7 +192,8 @@ def fails_at(number, steps):
     try:
         action()
         try:
-            bytearray(100)
+            for _ in range(10):  # Free lists make the action's own count vary.
+                bytearray(100)
         except MemoryError:
             failed = None
     except MemoryError:
