@@ -22,6 +22,8 @@ import pylog.aio
 
 NOON = datetime(2026, 5, 1, 12, tzinfo=UTC)
 NOON_ELSEWHERE = NOON.astimezone(timezone(timedelta(hours=2)))
+LATER = NOON + timedelta(hours=1)
+SINGLES = [frozenset([number]) for number in range(50)]  # Some collide, so order shows.
 
 
 @dataclass
@@ -64,6 +66,10 @@ class Trip(pydantic.BaseModel, extra="allow"):
     departure: Departure | None = None
     stops: deque[datetime] = deque()
     fares: dict[datetime, int] = {}
+
+
+class Tags(msgspec.Struct):
+    tags: set[int | str]
 
 
 class Login(pydantic.BaseModel):
@@ -225,6 +231,9 @@ def test_equal_keys_are_stored_as_equal_bytes(topic):
         (Trip, Trip(extra=1), Trip(extra=1.0)),
         (dict[Decimal, int], {Decimal("1.50"): 1}, {Decimal("1.5"): 1}),
         (time, NOON.timetz(), NOON_ELSEWHERE.timetz()),
+        (set[Arrival], {Arrival(NOON), Arrival(LATER)}, {Arrival(LATER), Arrival(NOON_ELSEWHERE)}),
+        (Tags, Tags({0, 8, "new"}), Tags({"new", 8, 0})),
+        (set[frozenset[int]], set(SINGLES), {*reversed(SINGLES)}),
         (time, time.fromisoformat("01+02"), time.fromisoformat("02+03")),
     ],
 )

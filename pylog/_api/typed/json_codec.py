@@ -10,7 +10,7 @@ import dataclasses
 import math
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy as shallow_copy
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
@@ -123,7 +123,7 @@ _encoder = msgspec.json.Encoder(enc_hook=_dump_other)
 
 def _dump_canonically(item: Any) -> bytes:
     parts = msgspec.to_builtins(
-        item,
+        _canonical(item),  # msgspec would sort a set by `<`, which its members may lack.
         builtin_types=(datetime, time, Decimal),
         enc_hook=lambda other: _dump_other(_canonical(other)),
         order="deterministic",
@@ -143,12 +143,20 @@ def _canonical(item: Any) -> Any:
         return sorted(map(_canonical, item), key=dump_anything)
     if hasattr(item, "model_copy"):
         return item.model_copy(update=_canonical(vars(item) | (item.model_extra or {})))
+    if isinstance(item, msgspec.Struct):
+        return _with_canonical(item, item.__struct_fields__, msgspec.structs.force_setattr)
     if dataclasses.is_dataclass(item):
-        item = shallow_copy(item)
-        for field in dataclasses.fields(item):  # It may be frozen.
-            object.__setattr__(item, field.name, _canonical(getattr(item, field.name)))
-        return item
+        names = [field.name for field in dataclasses.fields(item)]
+        return _with_canonical(item, names, object.__setattr__)
     return _canonical_scalar(item)
+
+
+def _with_canonical(item: Any, names: Iterable[str], force: Callable[[Any, str, Any], None]) -> Any:
+    """The object may be frozen, and its constructor may not take these fields' new types."""
+    item = shallow_copy(item)
+    for name in names:
+        force(item, name, _canonical(getattr(item, name)))
+    return item
 
 
 def _canonical_scalar(item: Any) -> Any:
