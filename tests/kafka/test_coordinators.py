@@ -89,8 +89,11 @@ def test_a_commit_that_returns_outlives_its_coordinator(cluster, cluster_url, un
         assert group.offsets() == {(topic.name, 0): 4}
 
 
-def test_commits_can_be_read_after_a_live_broker_hands_the_group_on(cluster, cluster_url, unique):
-    """It answers NOT_COORDINATOR, which would crash librdkafka's admin client."""
+def test_a_group_can_be_read_after_a_live_broker_hands_it_back(cluster, cluster_url, unique):
+    """It answers NOT_COORDINATOR, which would crash librdkafka's admin client.
+
+    The second store has not heard since that the first coordinator is back.
+    """
 
     def coordinator():
         return coordinator_of(cluster, "__consumer_offsets", group.name)
@@ -99,7 +102,7 @@ def test_commits_can_be_read_after_a_live_broker_hands_the_group_on(cluster, clu
         admin.elect_leaders(ElectionType.PREFERRED).result()
         return coordinator() != stand_in
 
-    with pylog.open(cluster_url, timeout=120) as store:
+    with pylog.open(cluster_url, timeout=120) as store, pylog.open(cluster_url) as second:
         topic, group = store.create_topic(unique("events")), store.group(unique("g"))
         group.seek("earliest", topic=topic.name)
         admin = admin_client(cluster.url)
@@ -107,10 +110,12 @@ def test_commits_can_be_read_after_a_live_broker_hands_the_group_on(cluster, clu
         cluster.node(first := coordinator()).stop()
         wait_until(lambda: coordinator() != first, 120)
         stand_in = coordinator()
+        wait_until(lambda: first not in [broker.id for broker in second.brokers()])
         heal(cluster)
         assert group.offsets() == {(topic.name, 0): 0}
         wait_until(has_moved, 120)
         assert group.offsets() == {(topic.name, 0): 0}
+        assert group.name in second.groups()
 
 
 def test_every_call_gives_up_while_nothing_answers_and_works_afterwards(

@@ -75,20 +75,21 @@ def test_killing_the_leader_under_load_loses_and_doubles_nothing(cluster, unique
 
 
 @pytest.mark.parametrize(
-    ("request_number", "ask", "answer"),
+    ("purpose", "request_number", "count", "left"),
     [
-        (2, lambda topic: len(list(topic.read())), 10),
-        (3, lambda topic: topic.trim(timedelta(days=1)).records, 0),
+        ("find the offsets of", 2, lambda topic: len(list(topic.read())), 10),
+        ("find the offsets of", 3, lambda topic: 10 - topic.trim(timedelta(days=1)).records, 10),
+        ("trim", 1, lambda topic: 10 - topic.trim(4).records, 6),
     ],
-    ids=["the end of a scan", "the time of a trim"],
+    ids=["the end of a scan", "the time of a trim", "the trim itself"],
 )
-def test_offsets_are_asked_for_again_if_the_leader_dies_before_it_answers(
-    cluster, unique, monkeypatch, request_number, ask, answer
+def test_a_request_is_repeated_if_the_leader_dies_before_it_answers(
+    cluster, unique, monkeypatch, purpose, request_number, count, left
 ):
     original, requests = Connection.ask, []
 
     def ask_a_dying_leader(connection, request, doing, *arguments, **options):
-        if doing == f"find the offsets of topic {topic.name!r}":
+        if doing == f"{purpose} topic {topic.name!r}":
             requests.append(request)
             if len(requests) == request_number:
                 os.kill(leader.pid, signal.SIGSTOP)  # So that the request is sent.
@@ -100,8 +101,18 @@ def test_offsets_are_asked_for_again_if_the_leader_dies_before_it_answers(
         topic.append_many([b"v"] * 10)
         leader = cluster.node(topic.describe()[0].leader)
         monkeypatch.setattr(Connection, "ask", ask_a_dying_leader)
-        assert ask(topic) == answer
-        assert not leader.pid and values_of(topic) == [b"v"] * 10
+        assert count(topic) == left
+        assert not leader.pid and values_of(topic) == [b"v"] * left
+
+
+def run_until(queue, work, is_finished):
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(queue.run, work)
+        try:
+            wait_until(lambda: running.done() or is_finished(), 240)
+        finally:
+            queue.stop()
+        running.result()
 
 
 @pytest.mark.parametrize("fatal", [0, 1], ids=["before a retry", "before an ack"])
@@ -117,18 +128,13 @@ def test_a_queue_finishes_every_job_though_its_leader_is_killed(cluster, unique,
             raise OSError("so that some jobs are copied during the outage")
         done.append(number)
 
-    with pylog.open(cluster.url, timeout=120) as store, ThreadPoolExecutor(1) as pool:
+    with pylog.open(cluster.url, timeout=120) as store:
         jobs = store.create_topic(unique("jobs"), replication_factor=3, min_insync_replicas=2)
         leader = cluster.node(jobs.describe()[0].leader)
         for first in 0, 100:  # A fetch leases a whole batch.
             jobs.append_many(map(str, range(first, first + 100)))
         with store.queue(jobs, dead_letters=dead, **options) as queue:
-            running = pool.submit(queue.run, work)
-            try:
-                wait_until(lambda: running.done() or len(set(done)) == 200, 240)
-            finally:
-                queue.stop()
-            running.result()
+            run_until(queue, work, lambda: len(set(done)) == 200)
         assert not leader.pid and set(done) == set(range(200))
         assert len(done) < 250, "jobs were run though their leases had died with the broker"
         assert values_of(store.topic(dead)) == []
@@ -145,8 +151,6 @@ def test_a_queue_finishes_every_job_though_its_leader_changes_back(cluster, uniq
             admin.elect_leaders(ElectionType.PREFERRED, [TopicPartition(jobs.name, 0)]).result()
             wait_until(lambda: jobs.describe()[0].leader == preferred)
         done.add(job.offset)
-        if len(done) == 10:
-            queue.stop()
 
     with pylog.open(cluster.url, timeout=120) as store:
         jobs = store.create_topic(unique("jobs"), replication_factor=3, min_insync_replicas=2)
@@ -156,8 +160,8 @@ def test_a_queue_finishes_every_job_though_its_leader_changes_back(cluster, uniq
         heal(cluster)
         options = {"dead_letters": None, "lease_ms": 15_000, "backoff_ms": 0}
         with store.queue(jobs, group=unique("workers"), **options) as queue:
-            queue.run(work)
-    assert done == set(range(10))
+            run_until(queue, work, lambda: len(done) == 10)
+        assert done == set(range(10)) and jobs.describe()[0].leader == preferred
 
 
 def test_losing_the_broker_that_takes_admin_requests_stops_nothing(cluster, unique):

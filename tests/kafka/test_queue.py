@@ -149,7 +149,7 @@ def test_a_worker_learns_that_its_topic_was_deleted(store, unique):
     with store.queue(jobs, group=unique("workers"), dead_letters=None, **LEASED) as queue:
         one(queue, 60).ack()
         store.delete_topic(jobs.name)
-        with pytest.raises(pylog.TopicNotFound, match=jobs.name):
+        with pytest.raises(pylog.TopicNotFound, match="was deleted"):
             queue.take(timeout=60)
 
 

@@ -171,7 +171,8 @@ class Lifecycle:
         if moving:
             places = [TopicPartition(topic.name, *target) for target in moving.items()]
             request = operation(AdminClient.delete_records, places)
-            self._connection.ask(request, f"trim topic {topic.name!r}", deadline)
+            doing = f"trim topic {topic.name!r}"
+            metadata.ask_leaders(self._connection, topic, moving, request, doing, deadline)
         return sum(offset - held[index].start for index, offset in moving.items())
 
     def delete(self, name: str) -> Layout:

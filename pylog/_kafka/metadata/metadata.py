@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -23,11 +23,11 @@ from confluent_kafka.admin import AdminClient, ConfigResource, ConfigSource, Off
 from pylog._base.checks import BY_NAME
 from pylog._base.errors import TopicNotFound, Unavailable
 from pylog._kafka.connection import brokers
-from pylog._kafka.connection.connection import Connection, rpc
+from pylog._kafka.connection.connection import Connection, Request, rpc
 from pylog._kafka.connection.waiting import SLICE, Deadline
 from pylog._native import blocking
 
-# A request for offsets waits this long before the cause of the delay is looked up.
+# A request to leaders waits this long before the cause of the delay is looked up.
 _FIRST_TIMEOUT = 2.0
 _CHECK_TIMEOUT = 1.0
 _LAG = 0.5
@@ -201,19 +201,39 @@ def _list_offsets(
     wanted = {TopicPartition(topic.name, index): spec for index in indexes}
     if not wanted:
         return {}
-    doing, reason, timeout = f"find the offsets of topic {topic.name!r}", None, _FIRST_TIMEOUT
-    request = rpc(AdminClient.list_offsets, wanted, isolation_level=isolation)
+    return ask_leaders(
+        connection,
+        topic,
+        [place.partition for place in wanted],
+        rpc(AdminClient.list_offsets, wanted, isolation_level=isolation),
+        f"find the offsets of topic {topic.name!r}",
+        deadline,
+        # If a leader's connection breaks, the client reports no error, only this offset.
+        is_valid=lambda result: result.offset != OFFSET_INVALID,
+    )
+
+
+def ask_leaders(
+    connection: Connection,
+    topic: Layout,
+    indexes: Container[int],
+    request: Request,
+    doing: str,
+    deadline: Deadline,
+    *,
+    is_valid: Callable[[Any], bool] = bool,
+) -> dict[int, Any]:
+    """Repeat a request until each partition's leader has answered, and return their results."""
+    reason, timeout = None, _FIRST_TIMEOUT
     for _ in connection.attempts(deadline):
         with suppress(TopicNotFound, Unavailable):
             found = connection.ask(request, doing, Deadline(deadline.left(timeout)), retries=False)
-            # If a leader's connection breaks, the client reports no error, only this offset.
-            if all(result.offset != OFFSET_INVALID for result in found.values()):
+            if all(map(is_valid, found.values())):
                 return {place.partition: result for place, result in found.items()}
         if deadline.has_passed:
             break
-        # This also brings the client's idea of the leaders up to date.
-        now = refetch(connection, topic, deadline)
-        reason, timeout = explain_stall(now, [place.partition for place in wanted]), 2 * timeout
+        # Without fresh metadata, the client would keep asking a leader that has died.
+        reason, timeout = explain_stall(refetch(connection, topic, deadline), indexes), 2 * timeout
     raise connection.timed_out(doing, reason)
 
 
