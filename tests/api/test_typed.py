@@ -68,8 +68,14 @@ class Trip(pydantic.BaseModel, extra="allow"):
     fares: dict[datetime, int] = {}
 
 
-class Tags(msgspec.Struct):
+class Tags(msgspec.Struct, omit_defaults=True):
     tags: set[int | str]
+    limit: int = 1000
+
+
+@dataclass(frozen=True)
+class Tally:
+    counts: dict[str, int] = field(hash=False)
 
 
 class Login(pydantic.BaseModel):
@@ -233,6 +239,12 @@ def test_equal_keys_are_stored_as_equal_bytes(topic):
         (time, NOON.timetz(), NOON_ELSEWHERE.timetz()),
         (set[Arrival], {Arrival(NOON), Arrival(LATER)}, {Arrival(LATER), Arrival(NOON_ELSEWHERE)}),
         (Tags, Tags({0, 8, "new"}), Tags({"new", 8, 0})),
+        (Tags, Tags(set()), Tags(set(), int("1000"))),
+        (
+            set[Tally],
+            {Tally({"a": 1, "b": 9}), Tally({"a": 2, "b": 0})},
+            {Tally({"b": 9, "a": 1}), Tally({"b": 0, "a": 2})},
+        ),
         (set[frozenset[int]], set(SINGLES), {*reversed(SINGLES)}),
         (time, time.fromisoformat("01+02"), time.fromisoformat("02+03")),
     ],
@@ -241,6 +253,19 @@ def test_a_key_is_found_however_it_is_spelt(topic, kind, one, other):
     view = topic.typed(bytes, key=kind)
     view.append(b"", key=one)
     assert [record.key for record in view.read(key=other)] == [one]
+
+
+def test_a_keys_bytes_stay_as_they_are_since_stored_keys_must_be_found(topic):
+    key = {
+        "set": {2, 10, "a"},
+        "at": NOON_ELSEWHERE,
+        "fee": Decimal("1.50"),
+        "Whole": 2.0,
+        "é": 0.5,
+    }
+    topic.typed(bytes, key=dict).append(b"", key=key)
+    stored = '{"Whole":2,"at":"2026-05-01T12:00:00Z","fee":"1.5","set":["a",10,2],"é":0.5}'
+    assert [record.key for record in topic.read()] == [stored.encode()]
 
 
 def test_times_of_day_on_either_side_of_midnight_are_two_keys(topic):

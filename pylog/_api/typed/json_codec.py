@@ -10,7 +10,7 @@ import dataclasses
 import math
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from copy import copy as shallow_copy
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
@@ -140,22 +140,34 @@ def _canonical(item: Any) -> Any:
     if isinstance(item, tuple) and hasattr(item, "_make"):
         return item._make(map(_canonical, item))
     if isinstance(item, set | frozenset):
-        return sorted(map(_canonical, item), key=dump_anything)
+        return sorted(map(_canonical, item), key=_rank_in_set)
+    if isinstance(item, msgspec.Struct):
+        return _canonical_struct(item)
+    if dataclasses.is_dataclass(item):
+        item = shallow_copy(item)
+        for field in dataclasses.fields(item):  # It may be frozen, or have fields that are unset.
+            if hasattr(item, field.name):
+                object.__setattr__(item, field.name, _canonical(getattr(item, field.name)))
+        return item
     if hasattr(item, "model_copy"):
         return item.model_copy(update=_canonical(vars(item) | (item.model_extra or {})))
-    if isinstance(item, msgspec.Struct):
-        return _with_canonical(item, item.__struct_fields__, msgspec.structs.force_setattr)
-    if dataclasses.is_dataclass(item):
-        names = [field.name for field in dataclasses.fields(item)]
-        return _with_canonical(item, names, object.__setattr__)
     return _canonical_scalar(item)
 
 
-def _with_canonical(item: Any, names: Iterable[str], force: Callable[[Any, str, Any], None]) -> Any:
-    """The object may be frozen, and its constructor may not take these fields' new types."""
+def _rank_in_set(member: Any) -> bytes:
+    return msgspec.json.encode(msgspec.json.decode(dump_anything(member)), order="sorted")
+
+
+def _canonical_struct(item: msgspec.Struct) -> msgspec.Struct:
+    """With `omit_defaults`, msgspec omits only the default itself, and not what equals it."""
+    omitted = item.__struct_defaults__ if item.__struct_config__.omit_defaults else ()
+    defaults = dict(zip(reversed(item.__struct_fields__), reversed(omitted), strict=False))
     item = shallow_copy(item)
-    for name in names:
-        force(item, name, _canonical(getattr(item, name)))
+    for name, value in msgspec.structs.asdict(item).items():
+        is_default = name in defaults and value == defaults[name]
+        msgspec.structs.force_setattr(
+            item, name, defaults[name] if is_default else _canonical(value)
+        )
     return item
 
 
