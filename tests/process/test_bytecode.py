@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from pylog._process import threads
+
 pytestmark = pytest.mark.skipif(
     sys.version_info[:2] not in [(3, 13), (3, 14)], reason="other versions do not have the faults"
 )
@@ -77,6 +79,10 @@ def numbers_from(program):
 @pytest.mark.parametrize("shape", SPINS)
 def test_an_interrupt_releases_the_lock(shape):
     assert numbers_from(COUNT_HELD.format("\n    ".join(SPINS[shape]))) == [200, 0]
+
+
+def test_modules_are_mended_under_pytest_too():
+    assert type(threads.__loader__).__module__ == "pylog._process.bytecode"
 
 
 def test_every_module_is_mended_as_it_loads():
