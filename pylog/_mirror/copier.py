@@ -95,7 +95,7 @@ class Copier:
             self._leases[link.source_id].hold()
         saved = positions.load(self._dst)  # With the leases held, no other copy moves these.
         for link in links.values():
-            link.prepare(saved)
+            link.prepare(self._leases[link.source_id], saved)
             link.check_history()
         for name, link in self._links.items():
             if name not in links or links[name].source_id != link.source_id:

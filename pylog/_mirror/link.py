@@ -10,12 +10,12 @@ from contextlib import suppress
 from pylog._api.consumer.subscription import OnDataLoss
 from pylog._api.store import Store, store_backend
 from pylog._api.topic import Topic, topic_backend
-from pylog._api.transaction import put_entry
+from pylog._api.transaction import Transaction, put_entry
 from pylog._base.checks import BY_NAME
 from pylog._base.errors import OffsetOutOfRange, TopicExists, TopicNotFound, Unsupported
 from pylog._base.settings import Settings
 from pylog._mirror.lease import Lease
-from pylog._mirror.positions import POSITIONS_TOPIC, Progress, Saved, checksum, load
+from pylog._mirror.positions import CLAIM, POSITIONS_TOPIC, Progress, Saved, checksum, load
 from pylog._native import Record
 
 _log = logging.getLogger("pylog.mirror")
@@ -58,20 +58,27 @@ class Link:
                 f"topic {self.name!r} is the same topic at both ends: "
                 "a store cannot be mirrored into itself, or into a backup of itself"
             )
-        has_grown = count < self.partitions and len(self._own(load(self._dst))) == count
+        has_grown = count < self.partitions and 0 < len(self._entries(load(self._dst))) <= count
         if count != self.partitions and not has_grown:
             raise TopicExists(
                 f"topic {self.name!r} has {self.partitions} partitions at the source and {count} "
                 "at the destination, so its records cannot keep their partitions"
             )
 
-    def _own(self, saved: Sequence[Saved]) -> dict[int, Progress]:
-        return {
-            each.partition: each.progress
+    def _entries(self, saved: Sequence[Saved]) -> list[Saved]:
+        """This mirror's claim or position for each partition that it has seen."""
+        return [
+            each
             for each in saved
             if (each.group, each.topic) == (self._group, self.name)
             and _is_same(each.source_id, self.source_id)
-            and _is_same(each.destination_id, self._target_id)
+        ]
+
+    def _own(self, saved: Sequence[Saved]) -> dict[int, Progress]:
+        return {
+            each.partition: each.progress
+            for each in self._entries(saved)
+            if _is_same(each.destination_id, self._target_id)
         }
 
     def check_one_way(self, saved_at_source: Sequence[Saved]) -> None:
@@ -83,8 +90,11 @@ class Link:
                     f"{each.group!r}, so its records would come back and be doubled"
                 )
 
-    def prepare(self, saved: Sequence[Saved]) -> None:
+    def prepare(self, lease: Lease, saved: Sequence[Saved]) -> None:
         """Create or grow the destination's topic, and find where each partition goes on."""
+        if not self._entries(saved):
+            self._claim(lease)
+        saved = [each for each in saved if each.destination_id != CLAIM]
         if not self._target_id:
             self._create()
         self._target = target = self._dst.topic(self.name)
@@ -100,6 +110,11 @@ class Link:
         if self.is_fresh:
             self._explain_fresh_start(saved)
         self._look_at_retention(target)
+
+    def _claim(self, lease: Lease) -> None:
+        """Without this, a source that grew before its first batch would not know its own copy."""
+        with lease.transaction() as transaction:
+            self._save(transaction, CLAIM, dict.fromkeys(range(self.partitions), Progress(0)))
 
     def _lacks_its_copies(self, target: Topic) -> bool:
         """Detect a recreated topic that has no id, by partitions that were copied but are empty."""
@@ -186,10 +201,15 @@ class Link:
                     timestamps=timestamps,
                     partition=index,
                 )
-            for index, progress in moves.items():
-                names = self._group, self.source_id, index, self.name, self._target_id
-                put_entry(transaction, POSITIONS_TOPIC, *Saved(*names, progress).encode())
+            self._save(transaction, self._target_id, moves)
         self.progress.update(moves)
+
+    def _save(
+        self, transaction: Transaction, destination_id: str, moves: Mapping[int, Progress]
+    ) -> None:
+        for index, progress in moves.items():
+            names = self._group, self.source_id, index, self.name, destination_id
+            put_entry(transaction, POSITIONS_TOPIC, *Saved(*names, progress).encode())
 
     def _check_kept(self, timestamp: int) -> None:
         """Refuse a record that would expire at once, since a spool frees its only other copy."""

@@ -17,6 +17,8 @@ from pylog._base.errors import Unsupported
 from pylog._native import Record
 
 POSITIONS_TOPIC = "__pylog_mirrors"
+CLAIM = ""
+"""The destination's id until the first batch is stored. The topic may not exist yet."""
 _VERSION = 1
 
 

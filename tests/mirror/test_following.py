@@ -90,19 +90,34 @@ def test_a_second_copy_fences_the_first(any_store, location, tmp_path, name, sta
             src.close()
 
 
+# It copies every topic, so no other test may be at work in its source: a trim would stop it.
+@pytest.mark.parametrize(
+    "ends",
+    [
+        "local",
+        pytest.param("to_cluster", marks=pytest.mark.cluster),
+        pytest.param("from_cluster", marks=[pytest.mark.cluster, pytest.mark.kafka]),
+    ],
+    indirect=True,
+)
 def test_it_follows_new_topics_and_partitions_until_sigterm(ends, unique, start_mirror):
     src, dst, locations = ends
     first, second = unique("first"), unique("second")
     fill(topic := src.create_topic(first), 10)
     process = start_mirror(*locations, "-f")
-    wait_until(lambda: has_caught_up(src, first), PATIENCE)
+
+    def has_copied(*names):
+        assert process.poll() is None, process.stderr.read()
+        return all(has_caught_up(src, name) for name in names)
+
+    wait_until(lambda: has_copied(first), PATIENCE)
     topic.grow(3)
     fill(topic, 30)
     fill(src.create_topic(second, partitions=2), 20)
-    wait_until(lambda: has_caught_up(src, first) and has_caught_up(src, second), PATIENCE)
+    wait_until(lambda: has_copied(first, second), PATIENCE)
     process.terminate()
     assert process.wait(PATIENCE) == 0
-    # The shared cluster may hold other tests' topics too, which the mirror rightly copies.
+    # The cluster may hold topics of earlier tests too, which the mirror rightly copies.
     local = dst if src.brokers() else src
     counts = {name: len(list(local.topic(name).read())) for name in local.topics()}
     assert (counts[first], counts[second]) == (40, 20)

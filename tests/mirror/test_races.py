@@ -7,7 +7,8 @@ import pytest
 import pylog
 from pylog._mirror.lease import Lease
 from pylog._mirror.link import Link
-from tests.support.mirrors import values
+from pylog._mirror.reader import Reader
+from tests.support.mirrors import contents, values
 
 
 @pytest.fixture
@@ -67,3 +68,83 @@ def test_a_fenced_copy_commits_nothing_even_if_its_rival_is_not_yet_visible(
         pylog.mirror(src, dst, name, group=name)
     assert values(dst, name) == []
     assert src.group(name).offsets() == {}
+
+
+def die_before_a_position_is_stored(monkeypatch, src, dst, name):
+    with monkeypatch.context() as dying, pytest.raises(ZeroDivisionError):
+        dying.setattr(Link, "store", lambda *_: 1 / 0)
+        pylog.mirror(src, dst, name)
+
+
+@pytest.mark.parametrize("copy", ["missing", "made by hand", "in use", "deleted"])
+def test_a_source_may_grow_before_its_positions_are_stored(ends, name, monkeypatch, caplog, copy):
+    src, dst, _ = ends
+    topic = src.create_topic(name)
+    topic.append(b"0")
+    if copy == "made by hand":
+        dst.create_topic(name)
+    elif copy != "missing":
+        pylog.mirror(src, dst, name)
+    if copy == "deleted":
+        dst.delete_topic(name)
+    for added in 1, 2, 3:
+        topic.append(b"more", partition=0)
+        die_before_a_position_is_stored(monkeypatch, src, dst, name)
+        topic.grow(added + 1)
+        topic.append(b"new", partition=added)
+    pylog.mirror(src, dst, name)
+    assert contents(dst, name) == contents(src, name)
+    assert ("deleted at the destination" in caplog.text) == (copy == "deleted")
+
+
+def test_a_source_may_grow_while_its_first_batch_is_read(ends, name, monkeypatch):
+    src, dst, _ = ends
+    topic, take = src.create_topic(name), Reader.take
+    topic.append(b"0")
+
+    def grow_and_take(*arguments):
+        monkeypatch.setattr(Reader, "take", take)
+        topic.grow(2)
+        topic.append(b"1", partition=1)
+        return take(*arguments)
+
+    monkeypatch.setattr(Reader, "take", grow_and_take)
+    assert pylog.mirror(src, dst, name) == 2
+    assert contents(dst, name) == contents(src, name)
+
+
+def test_a_smaller_topic_that_took_the_name_meanwhile_is_not_grown(ends, name, monkeypatch):
+    src, dst, _ = ends
+    src.create_topic(name, partitions=3).append(b"x")
+    monkeypatch.setattr(Link, "_create", lambda _: dst.create_topic(name, partitions=2))
+    for _ in range(2):
+        with pytest.raises(pylog.TopicExists, match="3 partitions at the source and 2 at"):
+            pylog.mirror(src, dst, name)
+    assert dst.topic(name).partitions == 2
+
+
+def test_a_first_copy_that_died_starts_at_the_oldest_record(ends, name, monkeypatch):
+    src, dst, _ = ends
+    topic = src.create_topic(name)
+    topic.append_many([b"a", b"b"])
+    topic.trim(1)
+    die_before_a_position_is_stored(monkeypatch, src, dst, name)
+    pylog.mirror(src, dst, name)
+    assert values(dst, name) == [b"b"]
+
+
+def test_a_copy_that_saw_no_topic_keeps_the_positions_of_the_one_that_made_it(
+    ends, name, monkeypatch
+):
+    src, dst, _ = ends
+    src.create_topic(name).append(b"once")
+    hold = Lease.hold
+
+    def let_a_rival_finish_first(lease):
+        monkeypatch.setattr(Lease, "hold", hold)
+        pylog.mirror(src, dst, name)
+        hold(lease)
+
+    monkeypatch.setattr(Lease, "hold", let_a_rival_finish_first)
+    assert [pylog.mirror(src, dst, name) for _ in range(2)] == [0, 0]
+    assert values(dst, name) == [b"once"]
