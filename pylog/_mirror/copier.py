@@ -18,6 +18,7 @@ from pylog._base.errors import (
     OffsetOutOfRange,
     RecordTooLarge,
     StorageError,
+    TopicExists,
     TopicFull,
     TopicNotFound,
     Unsupported,
@@ -55,7 +56,20 @@ class Copier:
 
     def run_round(self, go_on: Callable[[], bool]) -> bool:
         """Copy, and return True once all is copied. `go_on` is called after each good step."""
-        self._link()
+        names = self._names() if self._follow or self._topics is None else self._topics
+        links = {
+            name: Link(self._src.topic(name), self._dst, self._group, self._on_data_loss)
+            for name in names
+        }
+        try:
+            self._link(links)
+            return self._copy(go_on)
+        except (OffsetOutOfRange, TopicExists, ValueError):
+            if all(link.has_source(self._src) for link in links.values()):
+                raise
+            return False  # A source grew or was made again, so the refusal may be out of date.
+
+    def _copy(self, go_on: Callable[[], bool]) -> bool:
         if not self._links:
             while self._follow and go_on() and not self._names():
                 time.sleep(_LOOK_INTERVAL / 8)
@@ -78,14 +92,11 @@ class Copier:
     def _names(self) -> list[str]:
         return [name for name in self._src.topics() if self._topics is None or name in self._topics]
 
-    def _link(self) -> None:
+    def _link(self, links: dict[str, Link]) -> None:
         for link in self._links.values():  # A copy that was fenced must not take a new topic.
             self._leases[link.source_id].check()
-        names = self._names() if self._follow or self._topics is None else self._topics
-        links = {
-            name: Link(self._src.topic(name), self._dst, self._group, self._on_data_loss)
-            for name in names
-        }
+        for link in links.values():
+            link.check_compatible()
         self._check_one_way(links.values())
         for link in links.values():
             if link.source_id not in self._leases:

@@ -33,7 +33,7 @@ _COPIED_SETTINGS = (
 
 
 class Link:
-    """A source topic and its copy. The constructor only checks that the two are compatible."""
+    """A source topic and its copy. Nothing is changed before prepare()."""
 
     _target: Topic
     """Set by prepare()."""
@@ -48,8 +48,10 @@ class Link:
         self.is_fresh = False
         self._target_id = ""
         self._kept_ms: int | None = None
+
+    def check_compatible(self) -> None:
         with suppress(TopicNotFound):
-            self._check(dst.topic(self.name))
+            self._check(self._dst.topic(self.name))
 
     def _check(self, target: Topic) -> None:
         self._target_id, count = target.id, target.partitions
@@ -58,12 +60,21 @@ class Link:
                 f"topic {self.name!r} is the same topic at both ends: "
                 "a store cannot be mirrored into itself, or into a backup of itself"
             )
-        has_grown = count < self.partitions and 0 < len(self._entries(load(self._dst))) <= count
-        if count != self.partitions and not has_grown:
+        if count > self.partitions or (count < self.partitions and not self._may_grow(target)):
             raise TopicExists(
                 f"topic {self.name!r} has {self.partitions} partitions at the source and {count} "
                 "at the destination, so its records cannot keep their partitions"
             )
+
+    def _may_grow(self, target: Topic) -> bool:
+        """Whether this is the mirror's own copy, from a time when the source was smaller."""
+        saved = load(self._dst)
+        if not (seen := set(self._own(saved))):
+            # A claim does not tell which topic it was for, so one with records is left alone.
+            with target.read() as scan:
+                if next(iter(scan), None) is None:
+                    seen = {each.partition for each in self._entries(saved)}
+        return 0 < len(seen) <= target.partitions
 
     def _entries(self, saved: Sequence[Saved]) -> list[Saved]:
         """This mirror's claim or position for each partition that it has seen."""

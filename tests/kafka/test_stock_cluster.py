@@ -169,5 +169,6 @@ def test_a_position_that_was_saved_under_an_id_of_zeros_still_holds(
     with pytest.MonkeyPatch.context() as patch, pylog.open(url) as earlier:
         patch.setattr(metadata, "_identity", lambda *_: "A" * 22)
         assert pylog.mirror(earlier, path, name) == 1
+    store.topic(name).grow(2)
     store.topic(name).append(b"b")
     assert [pylog.mirror(store, path, name) for _ in range(2)] == [1, 0]

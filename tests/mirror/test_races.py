@@ -148,3 +148,53 @@ def test_a_copy_that_saw_no_topic_keeps_the_positions_of_the_one_that_made_it(
     monkeypatch.setattr(Lease, "hold", let_a_rival_finish_first)
     assert [pylog.mirror(src, dst, name) for _ in range(2)] == [0, 0]
     assert values(dst, name) == [b"once"]
+
+
+@pytest.mark.parametrize("left", ["a claim", "a position"])
+def test_what_a_deleted_copy_left_does_not_grow_a_topic_in_use(ends, name, monkeypatch, left):
+    src, dst, _ = ends
+    src.create_topic(name).append(b"ours")
+    if left == "a claim":
+        die_before_a_position_is_stored(monkeypatch, src, dst, name)
+    else:
+        pylog.mirror(src, dst, name)
+    dst.delete_topic(name)
+    dst.create_topic(name, partitions=2).append(b"theirs", key=b"k")
+    src.topic(name).grow(4)
+    with pytest.raises(pylog.TopicExists, match="4 partitions at the source and 2 at"):
+        pylog.mirror(src, dst, name)
+    assert (dst.topic(name).partitions, values(dst, name)) == (2, [b"theirs"])
+
+
+def test_both_ends_may_be_grown_as_the_mirror_starts(ends, name, monkeypatch):
+    src, dst, _ = ends
+    src.create_topic(name).append(b"0")
+    pylog.mirror(src, dst, name)
+    hold = Lease.hold
+
+    def grow_and_hold(lease):
+        monkeypatch.setattr(Lease, "hold", hold)
+        for end in src, dst:
+            end.topic(name).grow(2)
+        src.topic(name).append(b"1", partition=1)
+        hold(lease)
+
+    monkeypatch.setattr(Lease, "hold", grow_and_hold)
+    assert pylog.mirror(src, dst, name) == 1
+    assert contents(dst, name) == contents(src, name)
+
+
+def test_a_source_made_again_as_the_mirror_starts_is_copied_from_its_start(ends, name, monkeypatch):
+    src, dst, _ = ends
+    src.create_topic(name).append_many([b"a", b"b"])
+    pylog.mirror(src, dst, name)
+    check_history = Link.check_history
+
+    def make_again(_):
+        monkeypatch.setattr(Link, "check_history", check_history)
+        src.delete_topic(name)
+        src.create_topic(name).append(b"c")
+
+    monkeypatch.setattr(Link, "check_history", make_again)
+    assert pylog.mirror(src, dst, name) == 1
+    assert values(dst, name) == [b"a", b"b", b"c"]
