@@ -61,19 +61,18 @@ class Link:
                 "a store cannot be mirrored into itself, or into a backup of itself"
             )
         if count > self.partitions or (count < self.partitions and not self._may_grow(target)):
+            remedy = ". If the latter is the copy, grow it" if count < self.partitions else ""
             raise TopicExists(
                 f"topic {self.name!r} has {self.partitions} partitions at the source and {count} "
-                "at the destination, so its records cannot keep their partitions"
+                f"at the destination, so its records cannot keep their partitions{remedy}"
             )
 
     def _may_grow(self, target: Topic) -> bool:
         """Whether this is the mirror's own copy, from a time when the source was smaller."""
         saved = load(self._dst)
-        if not (seen := set(self._own(saved))):
-            # A claim does not tell which topic it was for, so one with records is left alone.
-            with target.read() as scan:
-                if next(iter(scan), None) is None:
-                    seen = {each.partition for each in self._entries(saved)}
+        # A claim does not tell which topic it was for, so one in use is left alone.
+        if not (seen := set(self._own(saved))) and _is_unused(target):
+            seen = {each.partition for each in self._entries(saved)}
         return 0 < len(seen) <= target.partitions
 
     def _entries(self, saved: Sequence[Saved]) -> list[Saved]:
@@ -239,6 +238,13 @@ class Link:
             raise ValueError(f"{problem}: raise that, or pass on_data_loss='skip'")
         _log.warning("%s", problem)
         self._kept_ms = None
+
+
+def _is_unused(topic: Topic) -> bool:
+    """The ends cannot tell, since on a cluster an aborted batch moves them."""
+    with topic.read() as scan:
+        is_empty = next(iter(scan), None) is None
+    return is_empty and not any(info.start for info in topic.describe().values())
 
 
 def _is_same(saved_id: str, present_id: str) -> bool:

@@ -150,8 +150,11 @@ def test_a_copy_that_saw_no_topic_keeps_the_positions_of_the_one_that_made_it(
     assert values(dst, name) == [b"once"]
 
 
+@pytest.mark.parametrize("is_drained", [False, True])
 @pytest.mark.parametrize("left", ["a claim", "a position"])
-def test_what_a_deleted_copy_left_does_not_grow_a_topic_in_use(ends, name, monkeypatch, left):
+def test_what_a_deleted_copy_left_does_not_grow_a_topic_in_use(
+    ends, name, monkeypatch, left, is_drained
+):
     src, dst, _ = ends
     src.create_topic(name).append(b"ours")
     if left == "a claim":
@@ -159,11 +162,15 @@ def test_what_a_deleted_copy_left_does_not_grow_a_topic_in_use(ends, name, monke
     else:
         pylog.mirror(src, dst, name)
     dst.delete_topic(name)
-    dst.create_topic(name, partitions=2).append(b"theirs", key=b"k")
+    theirs = dst.create_topic(name, partitions=2)
+    theirs.append(b"theirs", partition=1)
+    if is_drained:
+        theirs.trim({1: 1})
     src.topic(name).grow(4)
-    with pytest.raises(pylog.TopicExists, match="4 partitions at the source and 2 at"):
+    with pytest.raises(pylog.TopicExists, match=r"4 partitions at the source and 2 at.* grow it"):
         pylog.mirror(src, dst, name)
-    assert (dst.topic(name).partitions, values(dst, name)) == (2, [b"theirs"])
+    assert dst.topic(name).partitions == 2
+    assert values(dst, name) == ([] if is_drained else [b"theirs"])
 
 
 def test_both_ends_may_be_grown_as_the_mirror_starts(ends, name, monkeypatch):
