@@ -98,6 +98,8 @@ def consume(cluster, partition_counts, isolation="read_committed"):
 
 def _send(producer, topic, partition, label, numbers, keys=None):
     """One batch. Times advance by a second a record, which is what rolls the segments."""
+    # Records that wait for the topic's metadata may leave one by one, and then uncompressed.
+    producer.list_topics(topic, _WAIT)
     for number in numbers:
         producer.produce(
             topic,
