@@ -55,6 +55,19 @@ def test_uwsgi_workers_store_in_the_background_and_stop_cleanly(path, topic, tmp
         ) as reply:
             return reply.read().decode().split()
 
+    def ask_both_workers():
+        pids = set()
+        with ThreadPoolExecutor(4) as pool:
+            while len(pids) < 2:
+                urls = [f"/{len(sent) + n}" for n in range(4)]
+                sent.extend(url.encode() for url in urls)
+                for pid, *threads in pool.map(get, urls):
+                    assert {"pylog_sync_loop", "pylog_maintenance_loop"} <= set(threads)
+                    pids.add(int(pid))
+        wait_until(lambda: len(values(topic.read())) >= len(sent))
+        return pids
+
+    sent, log = [b"loaded"], tmp_path / "uwsgi.log"
     (tmp_path / "app.py").write_text(APP)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port, fd = listener.getsockname()[1], listener.fileno()
@@ -63,6 +76,7 @@ def test_uwsgi_workers_store_in_the_background_and_stop_cleanly(path, topic, tmp
                 Path(sys.executable).with_name("uwsgi"),
                 *("--master", "--processes=2", "--die-on-term", "--need-app", *options),
                 *(f"--http-socket=fd://{fd}", f"--virtualenv={sys.prefix}", "--wsgi-file=app.py"),
+                f"--logto={log}",
             ],
             cwd=tmp_path,
             env={**os.environ, "STORE": str(path)},
@@ -71,16 +85,11 @@ def test_uwsgi_workers_store_in_the_background_and_stop_cleanly(path, topic, tmp
             start_new_session=True,
         )
     try:
-        sent, workers = [b"loaded"], set()
-        while len(workers) < 3:  # The third is forked to replace the first.
-            pid, *threads = get(url := f"/{len(sent)}")
-            sent.append(url.encode())
-            assert {"pylog_sync_loop", "pylog_maintenance_loop"} <= set(threads)
-            wait_until(lambda: len(values(topic.read())) >= len(sent))
-            if pid not in workers and len(workers) < 2:
-                os.kill(int(pid), signal.SIGKILL)
-                wait_until(lambda: not Path(f"/proc/{pid}").exists())  # noqa: B023
-            workers.add(pid)
+        killed, kept = ask_both_workers()
+        os.kill(killed, signal.SIGKILL)
+        # uWSGI does not pass SIGTERM on to a worker that it is still starting.
+        wait_until(lambda: "Respawned" in log.read_text())
+        assert ask_both_workers() & {killed, kept} == {kept}
         server.terminate()
         assert server.wait(50) == 0
     finally:
