@@ -7,14 +7,12 @@ from contextlib import suppress
 
 import confluent_kafka as kafka
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError
-from confluent_kafka.admin import AdminClient
 
 from pylog._api.consumer.poller import Poller
 from pylog._api.group import Targets, check_empty, group_not_found
 from pylog._base.errors import Fenced, OffsetOutOfRange, TopicNotFound, Unavailable
 from pylog._base.values import Member, Offsets, QueueStats
-from pylog._kafka.connection import brokers, errors
-from pylog._kafka.connection.connection import Connection, rpc
+from pylog._kafka.connection import errors
 from pylog._kafka.connection.waiting import Deadline
 from pylog._kafka.consumer.partition import checked_offset_at
 from pylog._kafka.context import Context
@@ -149,14 +147,3 @@ def _has_record(topic: KafkaTopic, index: int, left: range) -> bool:
         return topic.first_record(index, left, Filter()) is not None
     except OffsetOutOfRange:  # Retention is removing records that the group has not read.
         return True
-
-
-def list_groups(connection: Connection) -> list[str]:
-    """List the groups. Each broker knows only its own, so all of them must answer."""
-    doing, deadline = "list the groups", connection.deadline()
-    for _ in connection.attempts(deadline):
-        brokers.describe(connection, deadline)  # Or the client leaves out one that has come back.
-        answer = connection.ask(rpc(AdminClient.list_consumer_groups), doing, deadline)
-        if not answer.errors:
-            return sorted({group.group_id for group in answer.valid})
-    raise connection.timed_out(doing, answer.errors[0].str())

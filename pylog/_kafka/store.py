@@ -22,7 +22,8 @@ from pylog._kafka.consumer.assignment import KafkaAssignment
 from pylog._kafka.consumer.fetcher import KafkaFetcher
 from pylog._kafka.consumer.subscription import KafkaSubscription
 from pylog._kafka.context import Context
-from pylog._kafka.group import KafkaGroup, list_groups
+from pylog._kafka.group import KafkaGroup
+from pylog._kafka.groups.listing import list_groups
 from pylog._kafka.producer import KafkaProducer
 from pylog._kafka.queues import sidings
 from pylog._kafka.queues.queue import KafkaQueue

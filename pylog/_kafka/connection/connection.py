@@ -228,6 +228,9 @@ class Connection:
     def _ask_anyone(self, request: Request, doing: str, seconds: float, deadline: Deadline) -> Any:
         with self.in_use():
             pending = request(self._admin_client(), seconds)
+        return self._results(pending, doing, deadline)
+
+    def _results(self, pending: Any, doing: str, deadline: Deadline) -> Any:
         if isinstance(pending, dict):
             return {key: self.wait(one, doing, deadline) for key, one in pending.items()}
         return self.wait(pending, doing, deadline)
@@ -241,9 +244,8 @@ class Connection:
                 # waiting for a group's coordinator. So such a request gets the longest timeout
                 # allowed, and is given up here.
                 pending = request(admin, LONGEST_REQUEST)
-            assert not isinstance(pending, dict)
             try:
-                return self.wait(pending, doing, Deadline(min(seconds, LONGEST_REQUEST / 2)))
+                return self._results(pending, doing, Deadline(min(seconds, LONGEST_REQUEST / 2)))
             except Unavailable:
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
 

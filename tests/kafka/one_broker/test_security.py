@@ -92,6 +92,17 @@ def test_a_groups_offsets_need_a_right_to_it_and_leave_out_hidden_topics(
         assert store.group(name).offsets() == {(topic.name, 0): 0}
 
 
+def test_a_right_to_one_group_is_enough_to_list_it(broker, topic, credentials, unique):
+    with pylog.open(broker.url) as store:
+        for name in "hidden", "g":
+            store.group(unique(name)).seek("earliest", topic=topic.name)
+    allow(broker, unique("g"), "describe", kind="group")
+    with pylog.open(broker.url_for("SASL_SSL"), kafka_config=credentials) as store:
+        assert unique.among(store.groups()) == [unique("g")]
+        allow(broker, "__consumer_offsets", "describe")
+        assert unique.among(store.groups()) == [unique("g")]
+
+
 def test_a_missing_right_is_a_permission_error(broker, topic, credentials):
     allow(broker, topic.name, "describe")
     with pylog.open(broker.url_for("SASL_SSL"), kafka_config=credentials) as store:
