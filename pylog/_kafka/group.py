@@ -74,6 +74,8 @@ class KafkaGroup:
     def _commits(self, deadline: Deadline) -> Commits:
         counts = self._context.catalog.partition_counts(deadline)
         places = [(name, index) for name, count in counts.items() for index in range(count)]
+        if counts:
+            offsets.await_coordinator(self._connection, self.name, min(counts), deadline)
         return offsets.commits(self._connection, self.name, places, deadline)
 
     def _topic_with_bounds(self, name: str) -> tuple[KafkaTopic, dict[int, range]]:
@@ -103,8 +105,7 @@ class KafkaGroup:
     def seek(self, targets: Targets) -> None:
         self._connection.check_writable()
         check_empty(self, "seek")
-        wanted = [kafka.TopicPartition(*at, offset) for at, offset in self.resolve(targets).items()]
-        if not wanted:
+        if not (wanted := self._seek_request(targets)):
             return
         doing, deadline = f"seek group {self.name!r}", self._connection.deadline()
         for _ in self._connection.attempts(deadline):
@@ -120,15 +121,22 @@ class KafkaGroup:
             error = next((each.error for each in answer.topic_partitions if each.error), None)
             if error is None:
                 return
-            if errors.kind_of(error) not in (Fenced, Unavailable):
+            if errors.kind_of(error) is TopicNotFound:
+                # Either it is gone, which raises here, or the coordinator has yet to hear of it.
+                wanted[:] = self._seek_request(targets)
+            elif errors.kind_of(error) not in (Fenced, Unavailable):
                 raise self._connection.translate(error, doing)
             check_empty(self, "seek")
         raise self._connection.timed_out(doing)
 
+    def _seek_request(self, targets: Targets) -> list[kafka.TopicPartition]:
+        return [kafka.TopicPartition(*at, offset) for at, offset in self.resolve(targets).items()]
+
     def delete(self) -> None:
         self._connection.check_writable()
+        has_commits = bool(self._commits(self._connection.deadline()))
         check_empty(self, "delete")
-        if not self._context.commit_registry.remove(self.name):
+        if not (self._context.commit_registry.remove(self.name) or has_commits):
             self._check_exists()  # The request cannot tell, since a retry finds the group gone.
         self._connection.ask(
             lambda admin, seconds: offsets.unless(

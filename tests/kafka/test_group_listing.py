@@ -1,6 +1,9 @@
-"""`groups()` gives every group or raises, though Kafka's own list can be short without an error."""
+"""Groups are shown whole or not at all, though Kafka's answers can be short without an error."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import pytest
 from confluent_kafka import ElectionType
@@ -12,6 +15,22 @@ from tests.support.clusters import admin_client, heal
 from tests.support.processes import wait_until
 
 
+@pytest.fixture
+def with_replicas(real_kafka, tmp_path):
+    """Starts three brokers that keep this many copies of the groups' commits."""
+
+    def start(copies):
+        # A follower learns of the high watermark only when its next fetch returns.
+        settings = {"offsets.topic.replication.factor": copies, "replica.fetch.wait.max.ms": 2000}
+        cluster = real_kafka.Cluster(tmp_path, 3, settings=settings)
+        stack.callback(cluster.kill)
+        cluster.start()
+        return cluster
+
+    with ExitStack() as stack:
+        yield start
+
+
 def a_group_in_each_partition(store, unique):
     topic = store.create_topic(unique("events"))
     names = [unique(f"g{number}") for number in range(30)]
@@ -21,9 +40,10 @@ def a_group_in_each_partition(store, unique):
     return names
 
 
-def offsets_partitions(admin):
+def offsets_partitions(cluster):
+    admin = admin_client(cluster.url)
     topic = admin.list_topics("__consumer_offsets", 60).topics["__consumer_offsets"]
-    return list(topic.partitions.values())
+    return [each for _, each in sorted(topic.partitions.items())]
 
 
 @pytest.mark.parametrize("partitions", [1, 3, 31, 50, 62, 1000, 10_000])
@@ -35,17 +55,17 @@ def test_every_partition_of_the_offsets_topic_is_probed(partitions):
 def test_no_group_is_left_out_while_its_coordinator_changes(cluster, cluster_url, unique):
     def hand_back():
         admin.elect_leaders(ElectionType.PREFERRED).result()
-        return all(each.leader == each.replicas[0] for each in offsets_partitions(admin))
+        return all(each.leader == each.replicas[0] for each in offsets_partitions(cluster))
 
     def restart(node):
         node.stop()
-        wait_until(lambda: all(each.leader != node.id for each in offsets_partitions(admin)), 120)
+        wait_until(lambda: all(each.leader != node.id for each in offsets_partitions(cluster)), 120)
         heal(cluster)
         wait_until(hand_back, 120)
 
     with pylog.open(cluster_url, timeout=120) as store, ThreadPoolExecutor() as pool:
         names, admin = a_group_in_each_partition(store, unique), admin_client(cluster.url)
-        restarted = pool.submit(restart, cluster.node(offsets_partitions(admin)[0].replicas[0]))
+        restarted = pool.submit(restart, cluster.node(offsets_partitions(cluster)[0].replicas[0]))
         while not restarted.done():
             assert unique.among(store.groups()) == names
         restarted.result()
@@ -53,24 +73,49 @@ def test_no_group_is_left_out_while_its_coordinator_changes(cluster, cluster_url
         assert not set(store.groups()) & set(probes(3))
 
 
-def test_groups_that_have_no_coordinator_are_an_error(real_kafka, tmp_path, unique):
-    cluster = real_kafka.Cluster(tmp_path, 3, settings={"offsets.topic.replication.factor": 1})
-    try:
+def test_groups_that_have_no_coordinator_are_an_error(with_replicas, unique):
+    cluster = with_replicas(1)
+    with pylog.open(cluster.url, timeout=120) as store:
+        admin = admin_client(cluster.url)
+        assert store.groups() == []
+        assert "__consumer_offsets" not in admin.list_topics(timeout=60).topics
+        names = a_group_in_each_partition(store, unique)
+        lost = offsets_partitions(cluster)[0]
+        cluster.node(lost.leader).kill()
+        wait_until(lambda: len(store.brokers()) == 2, 120)
+        with (
+            pylog.open(cluster.url, timeout=15) as hasty,
+            pytest.raises(pylog.Unavailable, match=f"offsets-{lost.id} has no leader"),
+        ):
+            hasty.groups()
+        healthy = next(name for name in names if coordinator_partition(name, 3) != lost.id)
+        delete = [sys.executable, "-m", "pylog", "group", "delete", cluster.url, healthy]
+        subprocess.run([*delete, "--execute"], check=True)
         cluster.start()
-        with pylog.open(cluster.url, timeout=120) as store:
-            admin = admin_client(cluster.url)
-            assert store.groups() == []
-            assert "__consumer_offsets" not in admin.list_topics(timeout=60).topics
-            names = a_group_in_each_partition(store, unique)
-            lost = offsets_partitions(admin)[0]
-            cluster.node(lost.leader).kill()
-            wait_until(lambda: len(store.brokers()) == 2, 120)
-            with (
-                pylog.open(cluster.url, timeout=10) as hasty,
-                pytest.raises(pylog.Unavailable, match=f"offsets-{lost.id} has no leader"),
-            ):
-                hasty.groups()
-            cluster.start()
-            assert store.groups() == names
-    finally:
-        cluster.kill()
+        assert store.groups() == [name for name in names if name != healthy]
+
+
+def test_a_new_coordinator_does_not_hide_the_last_commit(with_replicas, unique):
+    """With too few replicas in sync, its high watermark stays behind until the other returns."""
+    cluster = with_replicas(2)
+    with pylog.open(cluster.url, timeout=120) as store:
+        names = a_group_in_each_partition(store, unique)
+        topic, group = store.topic(unique("events")), store.group(unique("new"))
+        topic.append_many([b"v"] * 3)
+        index = coordinator_partition(group.name, 3)
+        first = offsets_partitions(cluster)[index].leader
+        group.seek(1, topic=topic)
+        cluster.node(first).kill()
+        wait_until(lambda: offsets_partitions(cluster)[index].leader not in (first, -1), 120)
+        answers = {
+            store.groups: sorted([*names, group.name]),
+            group.offsets: {(topic.name, 0): 1},
+            group.lag: {(topic.name, 0): 2},
+        }
+        store._backend.connection.timeout = 3
+        for call, right in answers.items():
+            with suppress(pylog.Unavailable):
+                assert call() == right
+        store._backend.connection.timeout = 120
+        cluster.start()
+        assert {call: call() for call in answers} == answers

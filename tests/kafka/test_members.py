@@ -2,19 +2,28 @@
 
 import asyncio
 import threading
+from concurrent.futures import Future
 
 import confluent_kafka
 import pytest
+from confluent_kafka.admin import AdminClient
 
 import pylog
 from pylog._kafka.connection.clients import _DEFAULTS, Clients
 from pylog._kafka.connection.connection import Connection
+from pylog._kafka.connection.waiting import Deadline
 from pylog._kafka.consumer import assignment
 from pylog._kafka.groups import offsets
+from pylog._kafka.groups.membership import KafkaMembership
 from pylog._kafka.transactions.writers import Writer
 from tests.support.clients import both_ways, fill, places, settle, take, values
 from tests.support.processes import die, wait_until
 from tests.support.stored import values_of
+
+
+def absent(topic):
+    """A commit that a broker refuses as it does one to a topic that it has not heard of."""
+    return [confluent_kafka.TopicPartition(topic.name, topic.partitions, 0)]
 
 
 @pytest.fixture
@@ -276,3 +285,45 @@ def test_a_writer_that_hangs_on_adding_offsets_is_replaced(store, topic, group, 
         released.set()
     assert hung.is_set()
     assert (values_of(topic), group.offsets()) == ([b"in", b"out"], {(topic.name, 0): 1})
+
+
+def test_a_seek_waits_for_a_coordinator_that_does_not_know_the_topic(topic, group, monkeypatch):
+    def alter_elsewhere(admin, _, **options):
+        monkeypatch.undo()
+        request = confluent_kafka.ConsumerGroupTopicPartitions(group.name, absent(topic))
+        return admin.alter_consumer_group_offsets([request], **options)
+
+    monkeypatch.setattr(AdminClient, "alter_consumer_group_offsets", alter_elsewhere)
+    group.seek("earliest", topic=topic)
+    assert group.offsets() == {(topic.name, 0): 0}
+
+
+def test_a_commit_waits_for_a_coordinator_that_does_not_know_the_topic(
+    store, topic, group, monkeypatch
+):
+    def commit_elsewhere(membership, _, *arguments):
+        monkeypatch.undo()
+        membership.commit(absent(topic), *arguments)
+
+    topic.append(b"v")
+    with store.consumer(topic, group=group.name) as consumer:
+        take(consumer, 1)
+        monkeypatch.setattr(KafkaMembership, "commit", commit_elsewhere)
+        consumer.commit()
+        assert group.offsets() == {(topic.name, 0): 1}
+
+
+def test_a_request_to_a_coordinator_ends_before_its_client_is_closed(store, group, monkeypatch):
+    """Otherwise librdkafka aborts the process or hangs, once in thousands of times."""
+
+    def describe(admin, _):
+        requests.append(admin.describe_consumer_groups([group.name])[group.name])
+        return Future()  # It never ends, so the caller gives up and drops the client.
+
+    requests, connection = [], store._backend.connection
+    with pylog.open(connection.url) as other:
+        assert other.group(group.name).members() == []
+    monkeypatch.setattr("pylog._kafka.connection.clients._DRAIN", 60)
+    with pytest.raises(pylog.Unavailable):
+        connection.ask(describe, "describe", Deadline(0), of_coordinator=True)
+    assert [each.result(60).members for each in requests] == [[]]

@@ -21,13 +21,11 @@ from pylog._local.store import LocalStore
 _name_argument = click.argument("name", metavar="GROUP")
 
 
-def _existing(store: pylog.Store, name: str) -> pylog.Group:
-    group = store.group(name)
+def _check_exists(store: pylog.Store, name: str) -> None:
     if name not in store.groups():
         if isinstance(backend := store_backend(store), BrokerStore):
             backend.open_group(name).check_is_here()
         raise group_not_found(name)
-    return group
 
 
 def _ends(store: pylog.Store, name: str) -> dict[int, int]:
@@ -193,8 +191,9 @@ def delete(location: Location, name: str, execute: bool, as_json: bool) -> None:
       pylog group delete data billing --execute
     """
     with location.open_to_change(execute=execute) as store:
-        group = _existing(store, name)
-        offsets = len(group.offsets())
+        group = store.group(name)
+        if not (offsets := len(group.offsets())):
+            _check_exists(store, name)
         if execute:
             group.delete()
         removed = f"group {name!r} with its {terminal.count(offsets, 'offset')}"

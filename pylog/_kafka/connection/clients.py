@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import logging
 import time
-from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Collection, Hashable, Mapping
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, ShareConsumer
@@ -26,6 +26,7 @@ _log.addHandler(logging.NullHandler())
 _IDLE_LIFE = 60.0
 # Each idle client holds threads and descriptors, and reading a group's commits leaves one or two.
 _MOST_IDLE = 16
+_DRAIN = 1.0
 
 SOCKET_TIMEOUT = {"socket.timeout.ms": 10_000}
 """By default, a broker that falls silent holds a request for a minute, long after its successor is
@@ -80,6 +81,7 @@ class Clients:
         self._all: dict[int, Any] = {}
         self._known_topics: dict[int, set[Hashable]] = {}
         self._idle: dict[int, tuple[object, float]] = {}
+        self._requests: dict[int, Collection[Future[Any]]] = {}
 
     def make(
         self,
@@ -116,6 +118,13 @@ class Clients:
         """Return the set in which a client's users note the topics that it has fetched."""
         return self._known_topics.setdefault(id(client), set())
 
+    def close_after(self, client: AdminClient, requests: Collection[Future[Any]]) -> None:
+        """Give these requests a moment to end before the client is closed.
+
+        librdkafka can abort the process, or hang, if a coordinator answers while it closes.
+        """
+        self._requests[id(client)] = requests
+
     def take_idle(self, purpose: object) -> Any:
         """Take the client that was last put back for this purpose, or return None."""
         for key, (its_purpose, _) in reversed(self._idle.copy().items()):
@@ -139,7 +148,13 @@ class Clients:
         """Close a client in the background, dropping what it has not sent. This is idempotent."""
         self._known_topics.pop(id(client), None)
         mine = self._all.pop(id(client), None)
-        return in_thread(lambda: blocking.call(_close, mine))
+        requests = () if mine is None else self._requests.pop(id(client), ())
+
+        def close() -> None:
+            wait(requests, _DRAIN)
+            blocking.call(_close, mine)
+
+        return in_thread(close)
 
     def discard_all(self) -> list[Future[None]]:
         self._idle.clear()
@@ -150,6 +165,7 @@ class Clients:
         for client in self._all.values():
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
         self._all.clear()
+        self._requests.clear()
         self._idle.clear()
 
 

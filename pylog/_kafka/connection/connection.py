@@ -244,6 +244,8 @@ class Connection:
                 # waiting for a group's coordinator. So such a request gets the longest timeout
                 # allowed, and is given up here.
                 pending = request(admin, LONGEST_REQUEST)
+                requests = pending.values() if isinstance(pending, dict) else [pending]
+                self.clients.close_after(admin, requests)
             try:
                 return self._results(pending, doing, Deadline(min(seconds, LONGEST_REQUEST / 2)))
             except Unavailable:

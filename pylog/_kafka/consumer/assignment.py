@@ -13,7 +13,7 @@ from confluent_kafka import ConsumerGroupState, KafkaException
 
 from pylog._api.consumer.assignment import Assignment, Commit
 from pylog._api.consumer.subscription import Options
-from pylog._base.errors import Fenced, OffsetOutOfRange, Unavailable
+from pylog._base.errors import Fenced, OffsetOutOfRange, TopicNotFound, Unavailable
 from pylog._base.values import TopicPartition
 from pylog._format.offsets import Bookmark, parse_ranges, spell_ranges
 from pylog._kafka.connection import errors
@@ -197,8 +197,12 @@ class KafkaAssignment(Assignment[KafkaAssignedPartition]):
             else:
                 self.note_committed(commit)
                 return
-            if errors.kind_of(error) not in (Fenced, Unavailable):
-                self._subscription.look_again()
+            if (kind := errors.kind_of(error)) in (Fenced, Unavailable):
+                continue
+            has_changed = self._subscription.look_again()
+            is_subscribed = {each.topic for each in claimed} <= set(self._subscription.names)
+            # A coordinator may have yet to hear of a topic that exists.
+            if kind is not TopicNotFound or has_changed or not is_subscribed:
                 raise self._connection.translate(error, doing)
         raise self._connection.timed_out(doing, error.str())
 

@@ -1,18 +1,20 @@
 """List a cluster's groups.
 
-Each broker lists the groups of the partitions of __consumer_offsets that it coordinates. While a
-partition is between two coordinators, or has none, its groups are left out without an error.
+Each broker lists the groups of the partitions of __consumer_offsets that it coordinates. It leaves
+groups out, without an error, while their partition has no coordinator, is between two, or has a new
+one whose high watermark is still behind.
 """
 
 from __future__ import annotations
 
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import KafkaError
 from confluent_kafka.admin import AdminClient
 
-from pylog._base.errors import StorageError, TopicNotFound, Unavailable
+from pylog._base.errors import StorageError, TopicNotFound
 from pylog._format.offsets import OFFSETS_TOPIC
 from pylog._kafka.connection import brokers
 from pylog._kafka.connection.connection import Connection, rpc
@@ -21,7 +23,6 @@ from pylog._kafka.groups.offsets import unless
 from pylog._kafka.metadata import metadata
 
 _DOING = "list the groups"
-_HASH_BASE = 31
 
 
 def list_groups(connection: Connection) -> list[str]:
@@ -42,29 +43,24 @@ def _ask_brokers(connection: Connection, deadline: Deadline) -> set[str]:
 
 
 def _await_coordinators(connection: Connection, deadline: Deadline) -> None:
-    """Describe a group of each partition, which only a coordinator that has loaded it will do."""
-
     def describe(admin: AdminClient, seconds: float) -> dict[str, Future[Any]]:
-        pending = admin.describe_consumer_groups(probes(len(indexes)), request_timeout=seconds)
+        pending = admin.describe_consumer_groups(probes(partitions), request_timeout=seconds)
         expected = KafkaError.GROUP_ID_NOT_FOUND, KafkaError.GROUP_AUTHORIZATION_FAILED
         return {name: unless(answer, *expected) for name, answer in pending.items()}
 
-    reason = None
-    for _ in connection.attempts(deadline):
-        try:
-            topic = metadata.layout(connection, OFFSETS_TOPIC, deadline)
-        except (TopicNotFound, StorageError):  # No group has made it yet, or access rules hide it.
-            return
-        except Unavailable:
-            break
-        indexes = range(len(topic.partitions))
-        if (reason := metadata.explain_stall(topic, indexes)) is None:
-            connection.ask(describe, _DOING, deadline, of_coordinator=True)
-            return
-    raise connection.timed_out(_DOING, reason)
+    # The topic is absent before the first group, and access rules may hide it.
+    with suppress(TopicNotFound, StorageError):
+        topic = metadata.layout(connection, OFFSETS_TOPIC, deadline)
+        partitions = len(topic.partitions)
+        metadata.await_leaders(connection, topic, _DOING, deadline)
+        # A leader describes a group only once it has loaded the group's partition.
+        connection.ask(describe, _DOING, deadline, of_coordinator=True)
 
 
 def probes(partitions: int) -> list[str]:
-    """Return group names whose Java hashes are consecutive, so that each partition gets one."""
-    digits = (divmod(index, _HASH_BASE) for index in range(partitions))
+    """Return one group name for each partition, which Java's hash of the name picks.
+
+    That hash reads a string as a number in base 31, so counting in that base misses no partition.
+    """
+    digits = (divmod(index, 31) for index in range(partitions))
     return [f"pylog-probe-{ord('A') + high:c}{ord('A') + low:c}" for high, low in digits]

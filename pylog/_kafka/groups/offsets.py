@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 import confluent_kafka as kafka
@@ -97,6 +98,18 @@ def await_stable_commits(
         if not pending:
             return stored
     raise connection.timed_out(f"read the offsets of group {group!r}", "a transaction is open")
+
+
+def await_coordinator(connection: Connection, group: str, topic: str, deadline: Deadline) -> None:
+    """Wait until the coordinator shows every acknowledged commit, which a new one may not yet.
+
+    Only a stable fetch waits for its high watermark. No transaction can hold this one up.
+    """
+    for _ in connection.attempts(deadline):
+        with suppress(_TransactionOpen):
+            _read(connection, group, [(topic, _NO_PARTITION)], deadline, stable=True)
+            return
+    raise connection.timed_out(f"read the offsets of group {group!r}")
 
 
 def _batches(places: Iterable[TopicPartition]) -> list[list[TopicPartition]]:

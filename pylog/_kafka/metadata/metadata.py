@@ -164,6 +164,15 @@ def ends(
     return {index: each.offset for index, each in found.items()}
 
 
+def await_leaders(connection: Connection, topic: Layout, doing: str, deadline: Deadline) -> None:
+    """Wait until each partition's leader shows all that was acknowledged.
+
+    A new leader refuses to tell its end until its high watermark has caught up (KIP-207).
+    """
+    indexes = range(len(topic.partitions))
+    _list_offsets(connection, topic, indexes, OffsetSpec.latest(), deadline, doing=doing)
+
+
 def skip_to_time(
     connection: Connection,
     topic: Layout,
@@ -197,6 +206,8 @@ def _list_offsets(
     spec: OffsetSpec,
     deadline: Deadline,
     isolation: IsolationLevel = IsolationLevel.READ_COMMITTED,
+    *,
+    doing: str | None = None,
 ) -> dict[int, Any]:
     wanted = {TopicPartition(topic.name, index): spec for index in indexes}
     if not wanted:
@@ -206,7 +217,7 @@ def _list_offsets(
         topic,
         [place.partition for place in wanted],
         rpc(AdminClient.list_offsets, wanted, isolation_level=isolation),
-        f"find the offsets of topic {topic.name!r}",
+        doing or f"find the offsets of topic {topic.name!r}",
         deadline,
         # If a leader's connection breaks, the client reports no error, only this offset.
         is_valid=lambda result: result.offset != OFFSET_INVALID,
@@ -233,7 +244,9 @@ def ask_leaders(
         if deadline.has_passed:
             break
         # Without fresh metadata, the client would keep asking a leader that has died.
-        reason, timeout = explain_stall(refetch(connection, topic, deadline), indexes), 2 * timeout
+        with suppress(Unavailable):  # The deadline has passed, and the last reason stands.
+            reason = explain_stall(refetch(connection, topic, deadline), indexes)
+        timeout *= 2
     raise connection.timed_out(doing, reason)
 
 
