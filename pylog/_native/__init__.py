@@ -65,6 +65,7 @@ from pylog._native._records import (
 from pylog._native.status import make_error
 
 __all__ = [
+    "KAFKA_PLUGIN",
     "Cleaner",
     "Condition",
     "Cursor",
@@ -101,6 +102,9 @@ __all__ = [
     "produce_batch",
     "watch_forks",
 ]
+
+KAFKA_PLUGIN = sys.modules[f"{__name__}._records"].__file__
+"""librdkafka loads the same shared object, for csrc/os/resolver.c."""
 
 # Loading the extension turns the GIL on in a free-threaded Python, unless the user forbids it.
 if not getattr(sys, "_is_gil_enabled", lambda: True)():

@@ -14,7 +14,7 @@ from confluent_kafka.admin import AdminClient
 
 from pylog._kafka.connection.access import Access
 from pylog._kafka.connection.waiting import in_thread
-from pylog._native import blocking
+from pylog._native import KAFKA_PLUGIN, blocking
 from pylog._process import threads
 
 Client = TypeVar("Client", AdminClient, Consumer, Producer, ShareConsumer)
@@ -24,7 +24,7 @@ _log = logging.getLogger("pylog.kafka")
 _log.addHandler(logging.NullHandler())
 
 _IDLE_LIFE = 60.0
-# Each idle client holds threads and descriptors, and reading a group's commits leaves one or two.
+# Each idle client holds threads and descriptors, and reading a group's commits leaves two.
 _MOST_IDLE = 16
 _DRAIN = 1.0
 
@@ -90,6 +90,7 @@ class Clients:
         defaults: Mapping[str, Any] | None = None,
     ) -> Client:
         """Create a client, to be discarded later. kafka_config overrides only `defaults`."""
+        plugins = filter(None, [KAFKA_PLUGIN, self.given.get("plugin.library.paths")])
         config = {
             **_COMMON_DEFAULTS,
             **_DEFAULTS[kind],
@@ -97,6 +98,7 @@ class Clients:
             **self._access.settings,
             "bootstrap.servers": self._access.servers,
             "allow.auto.create.topics": False,
+            "plugin.library.paths": ";".join(map(str, plugins)),
             "logger": self.callbacks,
             "error_cb": self.callbacks.note,
             **settings,
