@@ -272,7 +272,7 @@ class BrokerGroup(_ReadOnly):
         self.directory.check_open()
         return []
 
-    def check_is_here(self) -> None:
+    def _check_is_here(self) -> None:
         """Raise if its commits are known to lie on other brokers, where it may well have some."""
         if (known := self._store.known(OFFSETS_TOPIC)) and known.partitions:
             index = unknowns.coordinator_partition(self.name, len(known.partitions))
@@ -290,7 +290,7 @@ class BrokerGroup(_ReadOnly):
 
     def offsets(self) -> Offsets:
         if not (offsets := self._commits(here=True)):
-            self.check_is_here()
+            self._check_is_here()
         return offsets
 
     def offsets_elsewhere(self) -> Offsets:

@@ -134,8 +134,9 @@ class KafkaGroup:
 
     def delete(self) -> None:
         self._connection.check_writable()
-        has_commits = bool(self._commits(self._connection.deadline()))
         check_empty(self, "delete")
+        # This waits for a new coordinator, which could otherwise call the group unknown.
+        has_commits = bool(self._commits(self._connection.deadline()))
         if not (self._context.commit_registry.remove(self.name) or has_commits):
             self._check_exists()  # The request cannot tell, since a retry finds the group gone.
         self._connection.ask(

@@ -23,7 +23,7 @@ from tests.support.stored import values_of
 
 def absent(topic):
     """A commit that a broker refuses as it does one to a topic that it has not heard of."""
-    return [confluent_kafka.TopicPartition(topic.name, topic.partitions, 0)]
+    return [confluent_kafka.TopicPartition(topic.name, 99, 0)]
 
 
 @pytest.fixture
@@ -303,6 +303,8 @@ def test_a_commit_waits_for_a_coordinator_that_does_not_know_the_topic(
 ):
     def commit_elsewhere(membership, _, *arguments):
         monkeypatch.undo()
+        topic.grow(2)  # Only a deletion may end the wait.
+        wait_until(lambda: len(topic.describe()) == 2)
         membership.commit(absent(topic), *arguments)
 
     topic.append(b"v")
@@ -318,12 +320,13 @@ def test_a_request_to_a_coordinator_ends_before_its_client_is_closed(store, grou
 
     def describe(admin, _):
         requests.append(admin.describe_consumer_groups([group.name])[group.name])
-        return Future()  # It never ends, so the caller gives up and drops the client.
+        return slow
 
-    requests, connection = [], store._backend.connection
+    requests, slow, connection = [], Future(), store._backend.connection
     with pylog.open(connection.url) as other:
         assert other.group(group.name).members() == []
     monkeypatch.setattr("pylog._kafka.connection.clients._DRAIN", 60)
     with pytest.raises(pylog.Unavailable):
         connection.ask(describe, "describe", Deadline(0), of_coordinator=True)
     assert [each.result(60).members for each in requests] == [[]]
+    slow.set_result(None)

@@ -21,13 +21,6 @@ from pylog._local.store import LocalStore
 _name_argument = click.argument("name", metavar="GROUP")
 
 
-def _check_exists(store: pylog.Store, name: str) -> None:
-    if name not in store.groups():
-        if isinstance(backend := store_backend(store), BrokerStore):
-            backend.open_group(name).check_is_here()
-        raise group_not_found(name)
-
-
 def _ends(store: pylog.Store, name: str) -> dict[int, int]:
     """Return each partition's end offset, or nothing if the topic has just been deleted."""
     with suppress(pylog.TopicNotFound):
@@ -192,8 +185,9 @@ def delete(location: Location, name: str, execute: bool, as_json: bool) -> None:
     """
     with location.open_to_change(execute=execute) as store:
         group = store.group(name)
-        if not (offsets := len(group.offsets())):
-            _check_exists(store, name)
+        # A cluster lists its groups only while every coordinator is up, so that comes second.
+        if not (offsets := len(group.offsets())) and name not in store.groups():
+            raise group_not_found(name)
         if execute:
             group.delete()
         removed = f"group {name!r} with its {terminal.count(offsets, 'offset')}"

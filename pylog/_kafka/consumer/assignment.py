@@ -199,10 +199,9 @@ class KafkaAssignment(Assignment[KafkaAssignedPartition]):
                 return
             if (kind := errors.kind_of(error)) in (Fenced, Unavailable):
                 continue
-            has_changed = self._subscription.look_again()
-            is_subscribed = {each.topic for each in claimed} <= set(self._subscription.names)
+            exist = self._subscription.still_exist({each.topic for each in claimed})
             # A coordinator may have yet to hear of a topic that exists.
-            if kind is not TopicNotFound or has_changed or not is_subscribed:
+            if not (kind is TopicNotFound and exist):
                 raise self._connection.translate(error, doing)
         raise self._connection.timed_out(doing, error.str())
 

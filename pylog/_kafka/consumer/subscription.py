@@ -67,6 +67,10 @@ class KafkaSubscription(Subscription[KafkaAssignedPartition]):
                 self._grown[topic], has_news = len(now.partitions), True
         return self._match() or has_news
 
+    def still_exist(self, names: set[str]) -> bool:
+        self.look_again()
+        return names <= {name for name, topic in self._topics.items() if topic not in self._deleted}
+
     def _match(self) -> bool:
         if self._options.pattern is None or (self._next_match and not self._next_match.has_passed):
             return False
