@@ -8,17 +8,25 @@
 #include <stdatomic.h>
 #include <time.h>
 
-/* A lookup that outlasts this is waiting for a name server, and does not hold the lock. */
-enum { MOST_PAUSES = 1000 };
+#include "os/linux.h"
+
+/* A fork does not wait for an older lookup, which is most likely waiting for a name server. */
+#define PATIENCE_NS 1000000000
 
 typedef int resolve_cb(const char *node, const char *service, const struct addrinfo *hints,
                        struct addrinfo **found, void *opaque);
 typedef void set_resolve_cb(void *conf, resolve_cb *resolve);
 
 static atomic_int lookups, forks;
+static _Atomic int64_t latest_lookup_ns;
 
 static void pause_briefly(void) {
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+}
+
+static void count_lookup(void) {
+    latest_lookup_ns = pl_monotonic_ns();
+    lookups++;
 }
 
 static int resolve(const char *node, const char *service, const struct addrinfo *hints,
@@ -29,9 +37,10 @@ static int resolve(const char *node, const char *service, const struct addrinfo 
         return 0;
     }
     /* Each side counts itself before it looks at the other, so one of them always gives way. */
-    for (lookups++; forks; lookups++) {
+    for (count_lookup(); forks; count_lookup()) {
         lookups--;
-        pause_briefly();
+        while (forks)
+            pause_briefly();
     }
     int status = getaddrinfo(node, service, hints, found);
     lookups--;
@@ -40,7 +49,7 @@ static int resolve(const char *node, const char *service, const struct addrinfo 
 
 static void before_fork(void) {
     forks++;
-    for (int pauses = 0; lookups && pauses < MOST_PAUSES; pauses++)
+    while (lookups && pl_monotonic_ns() - latest_lookup_ns < PATIENCE_NS)
         pause_briefly();
 }
 
@@ -56,7 +65,8 @@ static void watch_forks(void) {
     pthread_atfork(before_fork, in_parent, in_child);
 }
 
-/* librdkafka calls this for each client. Wheels bring their own copy, so the caller is asked. */
+/* librdkafka calls this for each client. Wheels bundle that library under a private name, so it is
+ * found from the return address. */
 __attribute__((visibility("default"))) int conf_init(void *conf, void **opaque, char *error,
                                                      size_t error_size) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

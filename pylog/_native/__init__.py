@@ -103,7 +103,7 @@ __all__ = [
     "watch_forks",
 ]
 
-KAFKA_PLUGIN = sys.modules[f"{__name__}._records"].__file__
+KAFKA_PLUGIN = str(sys.modules[f"{__name__}._records"].__file__)
 """librdkafka loads the same shared object, for csrc/os/resolver.c."""
 
 # Loading the extension turns the GIL on in a free-threaded Python, unless the user forbids it.

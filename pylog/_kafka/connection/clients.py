@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import logging
+import os
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping
 from concurrent.futures import Future, wait
@@ -27,6 +28,9 @@ _IDLE_LIFE = 60.0
 # Each idle client holds threads and descriptors, and reading a group's commits leaves two.
 _MOST_IDLE = 16
 _DRAIN = 1.0
+# The client takes UTF-8 and splits it at semicolons, so under a stranger path it does without.
+_SPELLED = os.fsencode(KAFKA_PLUGIN).decode(errors="replace")
+_PLUGIN = None if {";", "\N{REPLACEMENT CHARACTER}"} & set(_SPELLED) else _SPELLED
 
 SOCKET_TIMEOUT = {"socket.timeout.ms": 10_000}
 """By default, a broker that falls silent holds a request for a minute, long after its successor is
@@ -90,7 +94,7 @@ class Clients:
         defaults: Mapping[str, Any] | None = None,
     ) -> Client:
         """Create a client, to be discarded later. kafka_config overrides only `defaults`."""
-        plugins = filter(None, [KAFKA_PLUGIN, self.given.get("plugin.library.paths")])
+        plugins = filter(None, [_PLUGIN, self.given.get("plugin.library.paths")])
         config = {
             **_COMMON_DEFAULTS,
             **_DEFAULTS[kind],
