@@ -143,8 +143,7 @@ class KafkaAssignment(Assignment[KafkaAssignedPartition]):
     def note_committed(self, commit: Commit) -> None:
         super().note_committed(commit)
         if self.membership is not None:
-            topics = {assigned.place[0] for assigned in commit.bookmarks}
-            self._subscription.note_commits(self.membership.group, topics)
+            self._subscription.note_commits(self.membership.group, _topics(commit))
 
     def _load(self, gained: set[TopicPartition]) -> dict[TopicPartition, Bookmark]:
         self._subscription.fetch_bounds(gained)
@@ -182,6 +181,7 @@ class KafkaAssignment(Assignment[KafkaAssignedPartition]):
 
     def credentials(self, commit: Commit, deadline: Deadline) -> object:
         assert self.membership is not None
+        self._subscription.check_not_recreated(_topics(commit), deadline)
         return self.membership.credentials(commit.guards, deadline)
 
     def _write(self, commit: Commit) -> None:
@@ -190,6 +190,7 @@ class KafkaAssignment(Assignment[KafkaAssignedPartition]):
         doing, deadline = f"commit for group {self._options.group!r}", self._connection.deadline()
         claimed = self.offsets_for(commit)
         for _ in self._connection.attempts(deadline):
+            self._subscription.check_not_recreated(_topics(commit), deadline)
             try:
                 self.membership.commit(claimed, commit.guards, deadline)
             except KafkaException as failure:
@@ -199,7 +200,7 @@ class KafkaAssignment(Assignment[KafkaAssignedPartition]):
                 return
             if (kind := errors.kind_of(error)) in (Fenced, Unavailable):
                 continue
-            exist = self._subscription.still_exist({each.topic for each in claimed})
+            exist = self._subscription.still_exist(_topics(commit))
             # A coordinator may have yet to hear of a topic that exists.
             if not (kind is TopicNotFound and exist):
                 raise self._connection.translate(error, doing)
@@ -210,6 +211,10 @@ class KafkaAssignment(Assignment[KafkaAssignedPartition]):
         assert self.membership is not None
         self.fence(commit)
         self.membership.change_token()
+
+
+def _topics(commit: Commit) -> set[str]:
+    return {assigned.place[0] for assigned in commit.bookmarks}
 
 
 def _bookmark(commit: kafka.TopicPartition) -> Bookmark:

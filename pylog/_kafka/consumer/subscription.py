@@ -8,7 +8,7 @@ from typing import Protocol
 
 from pylog._api.consumer.subscription import Options, Subscription
 from pylog._api.places import Moment
-from pylog._base.errors import TopicNotFound
+from pylog._base.errors import TopicNotFound, Unavailable
 from pylog._base.values import TopicPartition
 from pylog._format.offsets import Bookmark
 from pylog._kafka.connection.waiting import Deadline
@@ -19,6 +19,8 @@ from pylog._kafka.topic import KafkaTopic
 
 # Listing every topic is a large request, so a pattern is matched only this often, in seconds.
 _MATCH_INTERVAL = 1.0
+# A commit first checks its topics' ids, but no more often than this, and not for long in an outage.
+_CHECK_INTERVAL, _LONGEST_CHECK = 0.1, 1.0
 
 
 class _Cluster(Protocol):
@@ -37,6 +39,7 @@ class KafkaSubscription(Subscription[KafkaAssignedPartition]):
         self._deleted: set[KafkaTopic] = set()
         self._created: dict[str, KafkaTopic] = {}
         self._next_match: Deadline | None = None
+        self._next_check: dict[str, Deadline] = {}
         self._held: dict[TopicPartition, range] = {}
         self._committed_to: set[str] = set()
         super().__init__(options)
@@ -71,6 +74,19 @@ class KafkaSubscription(Subscription[KafkaAssignedPartition]):
         self.look_again()
         return names <= {name for name, topic in self._topics.items() if topic not in self._deleted}
 
+    def check_not_recreated(self, names: set[str], deadline: Deadline) -> None:
+        """A coordinator refuses a commit to a deleted topic, but applies it to a namesake."""
+        brief, topics = Deadline(deadline.left(_LONGEST_CHECK)), self._topics
+        for name in names & topics.keys():
+            if (due := self._next_check.get(name)) and not due.has_passed:
+                continue
+            now = known = topics[name].layout
+            with suppress(TopicNotFound, Unavailable):
+                now = metadata.layout(topics[name].connection, name, brief)
+            if now != known and not self.still_exist({name}):
+                raise metadata.deleted(name)
+            self._next_check[name] = Deadline(_CHECK_INTERVAL)
+
     def _match(self) -> bool:
         if self._options.pattern is None or (self._next_match and not self._next_match.has_passed):
             return False
@@ -94,6 +110,7 @@ class KafkaSubscription(Subscription[KafkaAssignedPartition]):
         for name in deleted:
             self._deleted.discard(topic := topics.pop(name))
             self._grown.pop(topic, None)
+            self._next_check.pop(name, None)
         self._committed_to -= deleted
         while self._created:
             topics.setdefault(*self._created.popitem())

@@ -176,6 +176,25 @@ def test_a_topic_made_again_inherits_no_commit(store, create, topic, group, join
     assert next(join()).offset == 0
 
 
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_a_late_commit_skips_nothing_of_a_topic_made_again(
+    store, create, topic, join, committed, in_transaction
+):
+    def commit():
+        if not in_transaction:
+            return consumer.commit()
+        with store.transaction() as transaction:
+            return transaction.commit_offsets(consumer)
+
+    with join() as consumer:
+        take(consumer, 3)
+        store.delete_topic(topic.name)
+        fill(create("events"), 10)
+        with pytest.raises(pylog.TopicNotFound):
+            commit()
+    assert next(join()).offset == 0
+
+
 @pytest.mark.parametrize(
     ("option", "upto", "offset"),
     [
