@@ -27,8 +27,10 @@ _log.addHandler(logging.NullHandler())
 _IDLE_LIFE = 60.0
 # Each idle client holds threads and descriptors, and reading a group's commits leaves two.
 _MOST_IDLE = 16
+# A client's requests get this many seconds to end before it is closed.
 _DRAIN = 1.0
-# The client takes UTF-8 and splits it at semicolons, so under a stranger path it does without.
+
+# The client takes paths in UTF-8, split at semicolons. One that it cannot take is left out.
 _SPELLED = os.fsencode(KAFKA_PLUGIN).decode(errors="replace")
 _PLUGIN = None if {";", "\N{REPLACEMENT CHARACTER}"} & set(_SPELLED) else _SPELLED
 
