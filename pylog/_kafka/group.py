@@ -10,7 +10,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError
 
 from pylog._api.consumer.poller import Poller
 from pylog._api.group import Targets, check_empty, group_not_found
-from pylog._base.errors import Fenced, OffsetOutOfRange, TopicNotFound, Unavailable
+from pylog._base.errors import Error, Fenced, OffsetOutOfRange, TopicNotFound, Unavailable
 from pylog._base.values import Member, Offsets, QueueStats
 from pylog._kafka.connection import errors
 from pylog._kafka.connection.waiting import Deadline
@@ -109,25 +109,33 @@ class KafkaGroup:
             return
         doing, deadline = f"seek group {self.name!r}", self._connection.deadline()
         for _ in self._connection.attempts(deadline):
-            answer = self._connection.ask(
-                lambda admin, seconds: admin.alter_consumer_group_offsets(
-                    [ConsumerGroupTopicPartitions(self.name, wanted)], request_timeout=seconds
-                )[self.name],
-                doing,
-                deadline,
-                changes=True,
-                of_coordinator=True,
-            )
-            error = next((each.error for each in answer.topic_partitions if each.error), None)
-            if error is None:
+            if (error := self._commit(wanted, doing, deadline)) is None:
+                # A replica that takes over can hide the last write until the next one. The second
+                # commit tells the replicas that the first stands, so its own fate does not matter.
+                with suppress(Error):
+                    self._commit(wanted, doing, deadline)
                 return
             if errors.kind_of(error) is TopicNotFound:
                 # Either it is gone, which raises here, or the coordinator has yet to hear of it.
-                wanted[:] = self._seek_request(targets)
+                wanted = self._seek_request(targets)
             elif errors.kind_of(error) not in (Fenced, Unavailable):
                 raise self._connection.translate(error, doing)
             check_empty(self, "seek")
         raise self._connection.timed_out(doing)
+
+    def _commit(
+        self, wanted: list[kafka.TopicPartition], doing: str, deadline: Deadline
+    ) -> KafkaError | None:
+        answer = self._connection.ask(
+            lambda admin, seconds: admin.alter_consumer_group_offsets(
+                [ConsumerGroupTopicPartitions(self.name, wanted)], request_timeout=seconds
+            )[self.name],
+            doing,
+            deadline,
+            changes=True,
+            of_coordinator=True,
+        )
+        return next((each.error for each in answer.topic_partitions if each.error), None)
 
     def _seek_request(self, targets: Targets) -> list[kafka.TopicPartition]:
         return [kafka.TopicPartition(*at, offset) for at, offset in self.resolve(targets).items()]

@@ -110,6 +110,7 @@ def test_a_group_can_be_read_after_a_live_broker_hands_it_back(cluster, cluster_
         cluster.node(first := coordinator()).stop()
         wait_until(lambda: coordinator() != first, 120)
         stand_in = coordinator()
+        group.seek("earliest", topic=topic.name)  # A new coordinator may be waiting for a write.
         wait_until(lambda: first not in [broker.id for broker in second.brokers()])
         heal(cluster)
         assert group.offsets() == {(topic.name, 0): 0}

@@ -1,16 +1,19 @@
 """Groups are shown whole or not at all, though Kafka's answers can be short without an error."""
 
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
-from confluent_kafka import ElectionType
+from confluent_kafka import ConsumerGroupTopicPartitions, ElectionType, TopicPartition
 
 import pylog
 from pylog._brokerdir.unknowns import coordinator_partition
+from pylog._kafka.groups import listing
 from pylog._kafka.groups.listing import probes
+from tests.support import debugger
 from tests.support.clusters import admin_client, heal
 from tests.support.processes import wait_until
 
@@ -33,8 +36,9 @@ def with_replicas(real_kafka, tmp_path):
 
 def a_group_in_each_partition(store, unique):
     topic = store.create_topic(unique("events"))
-    names = [unique(f"g{number}") for number in range(30)]
+    names = [unique(f"g{number}") for number in range(1000)]
     names = sorted({coordinator_partition(name, 3): name for name in names}.values())
+    assert len(names) == 3
     for name in names:
         store.group(name).seek("earliest", topic=topic.name)
     return names
@@ -73,6 +77,27 @@ def test_no_group_is_left_out_while_its_coordinator_changes(cluster, cluster_url
         assert not set(store.groups()) & set(probes(3))
 
 
+def test_no_group_is_left_out_though_its_coordinator_goes_twice_in_one_call(
+    with_replicas, unique, monkeypatch
+):
+    def ask_during_an_outage(connection, deadline):
+        if len(short) == 2:
+            return ask(connection, deadline)
+        node.kill()
+        wait_until(lambda: len(store.brokers()) == 2, 120)
+        short.append(ask(connection, deadline))
+        heal(cluster)
+        return short[-1]
+
+    cluster, ask, short = with_replicas(1), listing._ask_brokers, []
+    with pylog.open(cluster.url, timeout=300) as store:
+        names = a_group_in_each_partition(store, unique)
+        node = cluster.node(offsets_partitions(cluster)[0].leader)
+        monkeypatch.setattr(listing, "_ask_brokers", ask_during_an_outage)
+        assert store.groups() == names
+    assert set().union(*short) < set(names)
+
+
 def test_groups_that_have_no_coordinator_are_an_error(with_replicas, unique):
     cluster = with_replicas(1)
     with pylog.open(cluster.url, timeout=120) as store:
@@ -104,7 +129,9 @@ def test_a_new_coordinator_does_not_hide_the_last_commit(with_replicas, unique):
         topic.append_many([b"v"] * 3)
         index = coordinator_partition(group.name, 3)
         first = offsets_partitions(cluster)[index].leader
-        group.seek(1, topic=topic)
+        commit = ConsumerGroupTopicPartitions(group.name, [TopicPartition(topic.name, 0, 1)])
+        admin = admin_client(cluster.url)
+        admin.alter_consumer_group_offsets([commit])[group.name].result()
         cluster.node(first).kill()
         wait_until(lambda: offsets_partitions(cluster)[index].leader not in (first, -1), 120)
         answers = {
@@ -119,3 +146,36 @@ def test_a_new_coordinator_does_not_hide_the_last_commit(with_replicas, unique):
         store._backend.connection.timeout = 120
         cluster.start()
         assert {call: call() for call in answers} == answers
+
+
+@pytest.mark.skipif(not shutil.which("jdb"), reason="holding a broker's thread needs jdb")
+def test_a_coordinator_that_missed_its_high_watermark_does_not_hide_a_seek(
+    with_replicas, unique, monkeypatch
+):
+    """It loads its partition and then listens for the watermark, which here rises in between."""
+    listen = "kafka.coordinator.group.CoordinatorPartitionWriter.registerListener"
+    with monkeypatch.context() as patch:
+        patch.setenv("JAVA_TOOL_OPTIONS", debugger.AGENT)
+        cluster = with_replicas(2)
+    with pylog.open(cluster.url, timeout=120) as store:
+        names = a_group_in_each_partition(store, unique)
+        topic, group = store.topic(unique("events")), store.group(unique("new"))
+        topic.append_many([b"v"] * 3)
+        partition = offsets_partitions(cluster)[coordinator_partition(group.name, 3)]
+        (heir,) = set(partition.replicas) - {partition.leader}
+        with debugger.breakpoint_at(cluster.node(heir), listen) as await_thread:
+            group.seek(1, topic=topic)
+            cluster.node(partition.leader).kill()
+            await_thread()
+            heal(cluster)
+        assert store.groups() == sorted([*names, group.name])
+        with pylog.open(cluster.url, timeout=15) as hasty:
+            try:
+                outcome = hasty.group(group.name).offsets()
+            except pylog.Unavailable as error:
+                outcome = str(error)
+        assert outcome == {(topic.name, 0): 1} or "start one of its consumers" in outcome
+        with store.consumer(topic, group=group.name, stop="latest") as consumer:
+            assert [record.offset for record in consumer] == [1, 2]
+            consumer.commit()
+        assert group.offsets() == {(topic.name, 0): 3}

@@ -26,11 +26,28 @@ _DOING = "list the groups"
 
 
 def list_groups(connection: Connection) -> list[str]:
-    """List before and after hearing from every coordinator. A move spoils only one of the two."""
+    """List before and after hearing from every coordinator. One move spoils only one of the two.
+
+    Leader epochs that stay the same throughout rule out a second move.
+    """
     deadline = connection.deadline()
-    before = _ask_brokers(connection, deadline)
-    _await_coordinators(connection, deadline)
-    return sorted(before | _ask_brokers(connection, deadline))
+    epochs = _leader_epochs(connection, deadline)
+    for _ in connection.attempts(deadline):
+        names = _ask_brokers(connection, deadline)
+        _await_coordinators(connection, len(epochs), deadline)
+        names |= _ask_brokers(connection, deadline)
+        earlier, epochs = epochs, _leader_epochs(connection, deadline)
+        if epochs == earlier:
+            return sorted(names)
+    raise connection.timed_out(_DOING, "their coordinators keep changing")
+
+
+def _leader_epochs(connection: Connection, deadline: Deadline) -> dict[int, int | None]:
+    # The topic is absent before the first group, and access rules may hide it.
+    with suppress(TopicNotFound, StorageError):
+        topic = metadata.layout(connection, OFFSETS_TOPIC, deadline)
+        return metadata.leader_epochs(connection, topic, _DOING, deadline)
+    return {}
 
 
 def _ask_brokers(connection: Connection, deadline: Deadline) -> set[str]:
@@ -42,18 +59,15 @@ def _ask_brokers(connection: Connection, deadline: Deadline) -> set[str]:
     raise connection.timed_out(_DOING, answer.errors[0].str())
 
 
-def _await_coordinators(connection: Connection, deadline: Deadline) -> None:
+def _await_coordinators(connection: Connection, partitions: int, deadline: Deadline) -> None:
+    """A leader describes a group only once it has loaded the group's partition."""
+
     def describe(admin: AdminClient, seconds: float) -> dict[str, Future[Any]]:
         pending = admin.describe_consumer_groups(probes(partitions), request_timeout=seconds)
         expected = KafkaError.GROUP_ID_NOT_FOUND, KafkaError.GROUP_AUTHORIZATION_FAILED
         return {name: unless(answer, *expected) for name, answer in pending.items()}
 
-    # The topic is absent before the first group, and access rules may hide it.
-    with suppress(TopicNotFound, StorageError):
-        topic = metadata.layout(connection, OFFSETS_TOPIC, deadline)
-        partitions = len(topic.partitions)
-        metadata.await_leaders(connection, topic, _DOING, deadline)
-        # A leader describes a group only once it has loaded the group's partition.
+    if partitions:
         connection.ask(describe, _DOING, deadline, of_coordinator=True)
 
 

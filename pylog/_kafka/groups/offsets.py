@@ -30,6 +30,10 @@ Commits = dict[TopicPartition, kafka.TopicPartition]
 _BATCH = 500
 _TRIES = 3
 _NO_PARTITION = 2**31 - 1
+_BEHIND = (
+    "its coordinator has not confirmed the last commits; if enough replicas of __consumer_offsets "
+    "are in sync, it is waiting for the group's next write, so start one of its consumers"
+)
 _SETTINGS = {
     "enable.auto.commit": False,
     "max.poll.interval.ms": 86_400_000,  # May not be below kafka_config's session.timeout.ms.
@@ -103,13 +107,16 @@ def await_stable_commits(
 def await_coordinator(connection: Connection, group: str, topic: str, deadline: Deadline) -> None:
     """Wait until the coordinator shows every acknowledged commit, which a new one may not yet.
 
-    Only a stable fetch waits for its high watermark. No transaction can hold this one up.
+    Only a stable fetch waits for its high watermark. No transaction can hold this one up. A plain
+    fetch comes first, so that a missing coordinator is not reported as one that is behind.
     """
+    nowhere = [(topic, _NO_PARTITION)]
+    _read(connection, group, nowhere, deadline, stable=False)
     for _ in connection.attempts(deadline):
-        with suppress(_TransactionOpen):
-            _read(connection, group, [(topic, _NO_PARTITION)], deadline, stable=True)
+        with suppress(_TransactionOpen, Unavailable):
+            _read(connection, group, nowhere, deadline, stable=True)
             return
-    raise connection.timed_out(f"read the offsets of group {group!r}")
+    raise connection.timed_out(f"read the offsets of group {group!r}", _BEHIND)
 
 
 def _batches(places: Iterable[TopicPartition]) -> list[list[TopicPartition]]:

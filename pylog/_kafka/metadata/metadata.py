@@ -164,13 +164,16 @@ def ends(
     return {index: each.offset for index, each in found.items()}
 
 
-def await_leaders(connection: Connection, topic: Layout, doing: str, deadline: Deadline) -> None:
-    """Wait until each partition's leader shows all that was acknowledged.
+def leader_epochs(
+    connection: Connection, topic: Layout, doing: str, deadline: Deadline
+) -> dict[int, int | None]:
+    """Return each partition's leader epoch, once that leader shows all that was acknowledged.
 
     A new leader refuses to tell its end until its high watermark has caught up (KIP-207).
     """
     indexes = range(len(topic.partitions))
-    _list_offsets(connection, topic, indexes, OffsetSpec.latest(), deadline, doing=doing)
+    found = _list_offsets(connection, topic, indexes, OffsetSpec.latest(), deadline, doing=doing)
+    return {index: each.leader_epoch for index, each in found.items()}
 
 
 def skip_to_time(
