@@ -22,6 +22,8 @@ from pylog._kafka.scan import Filter
 from pylog._kafka.topic import KafkaTopic
 
 _CLIENT_ID = re.compile(r"pylog-([0-9]{1,10})@(.*)")
+# This is given up soon, or after a failover it could rewind a consumer that has run meanwhile.
+_SECOND_COMMIT = 2.0
 
 
 class KafkaGroup:
@@ -110,10 +112,10 @@ class KafkaGroup:
         doing, deadline = f"seek group {self.name!r}", self._connection.deadline()
         for _ in self._connection.attempts(deadline):
             if (error := self._commit(wanted, doing, deadline)) is None:
-                # A replica that takes over can hide the last write until the next one. The second
-                # commit tells the replicas that the first stands, so its own fate does not matter.
+                # A replica that takes over can hide the last write until the next one. A second
+                # commit tells the replicas that the first stands.
                 with suppress(Error):
-                    self._commit(wanted, doing, deadline)
+                    self._commit(wanted, doing, Deadline(deadline.left(_SECOND_COMMIT)))
                 return
             if errors.kind_of(error) is TopicNotFound:
                 # Either it is gone, which raises here, or the coordinator has yet to hear of it.

@@ -3,25 +3,30 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from confluent_kafka import ElectionType
 
 import pylog
+from pylog._kafka.group import KafkaGroup
 from pylog._kafka.transactions.writers import Writer
 from tests.support.clients import take, values
 from tests.support.clusters import admin_client, heal
 from tests.support.processes import wait_until
 
 
-def coordinator_of(cluster, topic, key):
+def partition_of(cluster, topic, key):
     """Kafka places a group or a transactional id by Java's hash of its name."""
     code = 0
     for character in key:
         code = (31 * code + ord(character)) % 2**32
     partitions = admin_client(cluster.url).list_topics(topic, 60).topics[topic].partitions
-    return partitions[abs(code - 2**32 * (code >= 2**31)) % len(partitions)].leader
+    return partitions[abs(code - 2**32 * (code >= 2**31)) % len(partitions)]
+
+
+def coordinator_of(cluster, topic, key):
+    return partition_of(cluster, topic, key).leader
 
 
 @contextmanager
@@ -98,25 +103,45 @@ def test_a_group_can_be_read_after_a_live_broker_hands_it_back(cluster, cluster_
     def coordinator():
         return coordinator_of(cluster, "__consumer_offsets", group.name)
 
-    def has_moved():
+    def hand_back():
         admin.elect_leaders(ElectionType.PREFERRED).result()
-        return coordinator() != stand_in
+        return coordinator() == first
 
     with pylog.open(cluster_url, timeout=120) as store, pylog.open(cluster_url) as second:
         topic, group = store.create_topic(unique("events")), store.group(unique("g"))
         group.seek("earliest", topic=topic.name)
         admin = admin_client(cluster.url)
-        admin.elect_leaders(ElectionType.PREFERRED).result()
-        cluster.node(first := coordinator()).stop()
+        first = partition_of(cluster, "__consumer_offsets", group.name).replicas[0]
+        wait_until(hand_back, 120)
+        cluster.node(first).stop()
         wait_until(lambda: coordinator() != first, 120)
-        stand_in = coordinator()
         group.seek("earliest", topic=topic.name)  # A new coordinator may be waiting for a write.
         wait_until(lambda: first not in [broker.id for broker in second.brokers()])
         heal(cluster)
         assert group.offsets() == {(topic.name, 0): 0}
-        wait_until(has_moved, 120)
+        wait_until(hand_back, 120)
         assert group.offsets() == {(topic.name, 0): 0}
         assert group.name in second.groups()
+
+
+def test_a_seek_that_was_acknowledged_does_not_wait_out_a_silent_coordinator(
+    cluster, cluster_url, unique, monkeypatch
+):
+    """A second commit that outlasted a failover could rewind a consumer that ran meanwhile."""
+
+    def commit_then_freeze(*arguments):
+        if (error := commit(*arguments)) is None:
+            stack.enter_context(frozen(cluster))
+        return error
+
+    commit = KafkaGroup._commit
+    with pylog.open(cluster_url, timeout=600) as store, ThreadPoolExecutor() as pool:
+        topic, group = store.create_topic(unique("events")), store.group(unique("g"))
+        monkeypatch.setattr(KafkaGroup, "_commit", commit_then_freeze)
+        with ExitStack() as stack:
+            pool.submit(group.seek, "earliest", topic=topic).result(60)
+        heal(cluster)
+        assert group.offsets() == {(topic.name, 0): 0}
 
 
 def test_every_call_gives_up_while_nothing_answers_and_works_afterwards(

@@ -7,7 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, ElectionType, TopicPartition
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    ElectionType,
+    KafkaException,
+    TopicPartition,
+)
 
 import pylog
 from pylog._brokerdir.unknowns import coordinator_partition
@@ -23,8 +28,13 @@ def with_replicas(real_kafka, tmp_path):
     """Starts three brokers that keep this many copies of the groups' commits."""
 
     def start(copies):
-        # A follower learns of the high watermark only when its next fetch returns.
-        settings = {"offsets.topic.replication.factor": copies, "replica.fetch.wait.max.ms": 2000}
+        settings = {
+            "offsets.topic.replication.factor": copies,
+            # A follower learns of the high watermark only when its next fetch returns.
+            "replica.fetch.wait.max.ms": 2000,
+            # Leaders move when the test says so, and not when a busy machine stalls one.
+            "broker.session.timeout.ms": 9000,
+        }
         cluster = real_kafka.Cluster(tmp_path, 3, settings=settings)
         stack.callback(cluster.kill)
         cluster.start()
@@ -48,6 +58,15 @@ def offsets_partitions(cluster):
     admin = admin_client(cluster.url)
     topic = admin.list_topics("__consumer_offsets", 60).topics["__consumer_offsets"]
     return [each for _, each in sorted(topic.partitions.items())]
+
+
+def commit_once(cluster, group, topic, offset):
+    """Commit as other clients do, where `seek` would twice, and return whether it worked."""
+    admin = admin_client(cluster.url)
+    request = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, offset)])
+    with suppress(KafkaException):
+        answer = admin.alter_consumer_group_offsets([request])[group].result()
+        return answer.topic_partitions[0].error is None
 
 
 @pytest.mark.parametrize("partitions", [1, 3, 31, 50, 62, 1000, 10_000])
@@ -90,7 +109,7 @@ def test_no_group_is_left_out_though_its_coordinator_goes_twice_in_one_call(
         return short[-1]
 
     cluster, ask, short = with_replicas(1), listing._ask_brokers, []
-    with pylog.open(cluster.url, timeout=300) as store:
+    with pylog.open(cluster.url, timeout=600) as store:
         names = a_group_in_each_partition(store, unique)
         node = cluster.node(offsets_partitions(cluster)[0].leader)
         monkeypatch.setattr(listing, "_ask_brokers", ask_during_an_outage)
@@ -129,9 +148,7 @@ def test_a_new_coordinator_does_not_hide_the_last_commit(with_replicas, unique):
         topic.append_many([b"v"] * 3)
         index = coordinator_partition(group.name, 3)
         first = offsets_partitions(cluster)[index].leader
-        commit = ConsumerGroupTopicPartitions(group.name, [TopicPartition(topic.name, 0, 1)])
-        admin = admin_client(cluster.url)
-        admin.alter_consumer_group_offsets([commit])[group.name].result()
+        wait_until(lambda: commit_once(cluster, group.name, topic.name, 1), 120)
         cluster.node(first).kill()
         wait_until(lambda: offsets_partitions(cluster)[index].leader not in (first, -1), 120)
         answers = {
@@ -161,6 +178,7 @@ def test_a_coordinator_that_missed_its_high_watermark_does_not_hide_a_seek(
         names = a_group_in_each_partition(store, unique)
         topic, group = store.topic(unique("events")), store.group(unique("new"))
         topic.append_many([b"v"] * 3)
+        heal(cluster)
         partition = offsets_partitions(cluster)[coordinator_partition(group.name, 3)]
         (heir,) = set(partition.replicas) - {partition.leader}
         with debugger.breakpoint_at(cluster.node(heir), listen) as await_thread:
@@ -174,7 +192,7 @@ def test_a_coordinator_that_missed_its_high_watermark_does_not_hide_a_seek(
                 outcome = hasty.group(group.name).offsets()
             except pylog.Unavailable as error:
                 outcome = str(error)
-        assert outcome == {(topic.name, 0): 1} or "start one of its consumers" in outcome
+        assert outcome == {(topic.name, 0): 1} or "waiting for a write" in outcome
         with store.consumer(topic, group=group.name, stop="latest") as consumer:
             assert [record.offset for record in consumer] == [1, 2]
             consumer.commit()

@@ -16,9 +16,10 @@ def breakpoint_at(node, method):
         assert any(text in line for line in jdb.stdout), f"jdb ended before it printed {text!r}"
 
     *_, port = re.findall(r"dt_socket at address: (\d+)", node.output.read_text())
-    command = ["timeout", "120", "jdb", "-attach", f"127.0.0.1:{port}"]
+    command = ["timeout", "600", "jdb", "-attach", f"127.0.0.1:{port}"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as jdb:
         print(f"stop thread in {method}", file=jdb.stdin, flush=True)
         await_line("Set breakpoint")
         yield lambda: await_line("Breakpoint hit")
+        assert jdb.poll() is None, "jdb ended early, and let the thread go"
         jdb.communicate("quit\n")

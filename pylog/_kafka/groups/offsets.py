@@ -31,8 +31,8 @@ _BATCH = 500
 _TRIES = 3
 _NO_PARTITION = 2**31 - 1
 _BEHIND = (
-    "its coordinator has not confirmed the last commits; if enough replicas of __consumer_offsets "
-    "are in sync, it is waiting for the group's next write, so start one of its consumers"
+    "its coordinator has not confirmed the last commits; if it is up and its replicas are in sync, "
+    "it is waiting for a write, such as a consumer joining the group"
 )
 _SETTINGS = {
     "enable.auto.commit": False,
