@@ -131,6 +131,7 @@ def test_a_seek_that_was_acknowledged_does_not_wait_out_a_silent_coordinator(
 
     def commit_then_freeze(*arguments):
         if (error := commit(*arguments)) is None:
+            monkeypatch.undo()
             stack.enter_context(frozen(cluster))
         return error
 
