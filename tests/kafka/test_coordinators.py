@@ -9,6 +9,7 @@ import pytest
 from confluent_kafka import ElectionType
 
 import pylog
+from pylog._brokerdir.unknowns import coordinator_partition
 from pylog._kafka.group import KafkaGroup
 from pylog._kafka.transactions.writers import Writer
 from tests.support.clients import take, values
@@ -17,12 +18,9 @@ from tests.support.processes import wait_until
 
 
 def partition_of(cluster, topic, key):
-    """Kafka places a group or a transactional id by Java's hash of its name."""
-    code = 0
-    for character in key:
-        code = (31 * code + ord(character)) % 2**32
+    """Kafka places a transactional id as it does a group."""
     partitions = admin_client(cluster.url).list_topics(topic, 60).topics[topic].partitions
-    return partitions[abs(code - 2**32 * (code >= 2**31)) % len(partitions)]
+    return partitions[coordinator_partition(key, len(partitions))]
 
 
 def coordinator_of(cluster, topic, key):

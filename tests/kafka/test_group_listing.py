@@ -1,4 +1,4 @@
-"""Groups are shown whole or not at all, though Kafka's answers can be short without an error."""
+"""Groups while their coordinators change, when Kafka's answers can be short without an error."""
 
 import shutil
 import subprocess

@@ -188,9 +188,9 @@ class KafkaAssignment(Assignment[KafkaAssignedPartition]):
         """Commit, and retry after a refusal, which may only mean that a rebalance just ended."""
         assert self.membership is not None
         doing, deadline = f"commit for group {self._options.group!r}", self._connection.deadline()
-        claimed = self.offsets_for(commit)
+        claimed, topics = self.offsets_for(commit), _topics(commit)
         for _ in self._connection.attempts(deadline):
-            self._subscription.check_not_recreated(_topics(commit), deadline)
+            self._subscription.check_not_recreated(topics, deadline)
             try:
                 self.membership.commit(claimed, commit.guards, deadline)
             except KafkaException as failure:
@@ -200,7 +200,7 @@ class KafkaAssignment(Assignment[KafkaAssignedPartition]):
                 return
             if (kind := errors.kind_of(error)) in (Fenced, Unavailable):
                 continue
-            exist = self._subscription.still_exist(_topics(commit))
+            exist = self._subscription.still_exist(topics)
             # A coordinator may have yet to hear of a topic that exists.
             if not (kind is TopicNotFound and exist):
                 raise self._connection.translate(error, doing)
